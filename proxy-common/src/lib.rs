@@ -1,0 +1,3 @@
+//! Types that Weir shares with its eBPF programs.
+
+#![no_std]

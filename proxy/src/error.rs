@@ -1,0 +1,52 @@
+//! An error for a person: what failed, on what, and what to do about it.
+
+use std::fmt;
+use std::process::ExitCode;
+
+/// Why Weir cannot do what it was asked.
+#[derive(Debug)]
+pub(crate) struct Error {
+    problem: String,
+    help: Option<String>,
+    is_usage: bool,
+}
+
+impl Error {
+    pub(crate) fn new(problem: impl Into<String>) -> Self {
+        Self {
+            problem: problem.into(),
+            help: None,
+            is_usage: false,
+        }
+    }
+
+    /// A mistake in the command line or the config file.
+    pub(crate) fn usage(problem: impl Into<String>) -> Self {
+        Self {
+            is_usage: true,
+            ..Self::new(problem)
+        }
+    }
+
+    #[must_use]
+    pub(crate) fn help(mut self, fix: impl Into<String>) -> Self {
+        self.help = Some(fix.into());
+        self
+    }
+
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        ExitCode::from(if self.is_usage { 2 } else { 1 })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.problem)?;
+        match &self.help {
+            Some(help) => write!(f, "\n  help: {help}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,17 @@
+//! Weir shows and governs what an AI agent does on the network, with no change to the agent.
+
+mod budget;
+mod error;
+mod limits;
+mod net;
+mod pipeline;
+mod plugins;
+mod session;
+mod sse;
+
+pub mod plugin {
+    //! What a plugin is written against. Start at [`Plugin`].
+
+    pub use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Response, Verdict};
+    pub use crate::session::{A2a, End, Inference, Mcp, Protocol, ToolCall, Usage};
+}

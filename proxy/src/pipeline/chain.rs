@@ -1,0 +1,192 @@
+//! Takes one exchange through the plugins, and accounts for it exactly once.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Uri, header::HOST};
+use tokio::time::Instant;
+
+use super::run::{Flow, Run};
+use super::stage::Input;
+use super::{Bodies, Claim, Denial, Message, Pipeline, Request, Response};
+use crate::session::{Call, End, Events, Outcome, Peers, Uninspected};
+
+/// One exchange's way through the pipeline.
+///
+/// Dropping it finishes the plugins and logs the `response` event, so that no path, not even
+/// cancellation, can skip either. Its futures are ready at once unless [`Pipeline::holds`].
+pub(crate) struct Chain {
+    /// `None` only while it is being dropped.
+    run: RefCell<Option<Run>>,
+    /// Here until the request is dispatched.
+    head: RefCell<Option<Head>>,
+    started: Instant,
+}
+
+/// A request's head.
+pub(crate) struct Head {
+    pub(crate) method: Method,
+    pub(crate) uri: Uri,
+    pub(crate) headers: HeaderMap,
+}
+
+/// The rewritten body, if there is one to apply.
+type Judged = Result<Option<Bytes>, Denial>;
+
+impl Chain {
+    pub(crate) fn new(
+        pipeline: Arc<Pipeline>,
+        events: Events,
+        peers: Arc<Peers>,
+        head: Head,
+    ) -> Self {
+        static EXCHANGES: AtomicU64 = AtomicU64::new(1);
+        let call = Call {
+            exchange: EXCHANGES.fetch_add(1, Relaxed),
+            peers,
+            method: head.method.clone(),
+            host: head.host().map(clip),
+            path: clip(head.uri.path()),
+            protocol: None,
+        };
+        Self {
+            run: RefCell::new(Some(Run::new(pipeline, events, call))),
+            head: RefCell::new(Some(head)),
+            started: Instant::now(),
+        }
+    }
+
+    pub(crate) fn awaits_request(&self) -> bool {
+        self.head.borrow().is_some()
+    }
+
+    /// Dispatches the request, unless that is done, and logs it.
+    pub(crate) async fn request(&self, body: Option<&[u8]>) -> Judged {
+        let Some(head) = self.head.take() else {
+            return Ok(None);
+        };
+        let judged = self
+            .dispatch(Input::Request(head.view(body)), EVERY_STAGE)
+            .await;
+        self.with(Run::log_request);
+        judged
+    }
+
+    /// Dispatches the response's head, and says how plugins want a JSON body.
+    pub(crate) async fn response(&self, response: Response<'_>) -> Result<Claim, Denial> {
+        self.record(|outcome| {
+            outcome.status = Some(response.status());
+            outcome.first_byte = Some(self.started.elapsed());
+        });
+        self.dispatch(Input::Response(response), EVERY_STAGE)
+            .await?;
+        Ok(self.with(|run| run.exchange.claim))
+    }
+
+    /// Dispatches a message to the plugins at these positions.
+    pub(crate) async fn message(&self, message: Message<'_>, stages: Range<usize>) -> Judged {
+        self.dispatch(Input::Message(message), stages).await
+    }
+
+    /// Records that a body of this kind passes unseen, unless an enforcer had to see it.
+    pub(crate) fn cannot_inspect(&self, kind: Bodies, reason: Uninspected) -> Result<(), Denial> {
+        self.with(|run| run.cannot_inspect(kind, reason))
+    }
+
+    /// Fills in part of the `response` event.
+    pub(crate) fn record(&self, record: impl FnOnce(&mut Outcome)) {
+        self.with(|run| record(&mut run.exchange.outcome));
+    }
+
+    /// Gives the reason for the end. The first one given stands.
+    pub(crate) fn end(&self, reason: End) {
+        self.with(|run| run.end(reason));
+    }
+
+    async fn dispatch(&self, input: Input<'_>, stages: Range<usize>) -> Judged {
+        match self.with(|run| run.call(&input, stages.clone())) {
+            Flow::Passed => Ok(None),
+            // Boxed, so that every stream's future does not carry room for this rare case.
+            flow => Box::pin(self.settle(flow, input, stages.end)).await,
+        }
+    }
+
+    async fn settle(&self, mut flow: Flow, input: Input<'_>, end: usize) -> Judged {
+        let mut rewritten: Option<Bytes> = None;
+        loop {
+            let next = match flow {
+                Flow::Passed => return Ok(rewritten),
+                Flow::Denied(denial) => return Err(denial),
+                Flow::Rewritten(stage, body) => {
+                    rewritten = Some(body);
+                    stage + 1
+                }
+                Flow::Waiting(stage, verdict) => {
+                    let verdict = verdict.await;
+                    flow = self.with(|run| run.apply(stage, verdict, input.is_whole()));
+                    if !matches!(flow, Flow::Passed) {
+                        continue;
+                    }
+                    stage + 1
+                }
+            };
+            let input = rewritten
+                .as_deref()
+                .map_or(input, |body| input.with_body(body));
+            flow = self.with(|run| run.call(&input, next..end));
+        }
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&mut Run) -> T) -> T {
+        act(self
+            .run
+            .borrow_mut()
+            .as_mut()
+            .expect("only `drop` takes the run"))
+    }
+}
+
+impl Drop for Chain {
+    fn drop(&mut self) {
+        let Some(mut run) = self.run.take() else {
+            return;
+        };
+        // The end is settled first: a verdict on a request that never came whole changes nothing.
+        run.end(End::ClientDisconnected);
+        if let Some(head) = self.head.take() {
+            run.call(&Input::Request(head.view(None)), EVERY_STAGE);
+        }
+        run.exchange.outcome.duration = self.started.elapsed();
+        run.finish();
+    }
+}
+
+impl Head {
+    fn view<'a>(&'a self, body: Option<&'a [u8]>) -> Request<'a> {
+        Request {
+            method: &self.method,
+            uri: &self.uri,
+            headers: &self.headers,
+            body,
+        }
+    }
+
+    /// Without the `user:password@` that an authority may begin with.
+    fn host(&self) -> Option<&str> {
+        let authority = match self.uri.authority() {
+            Some(authority) => authority.as_str(),
+            None => self.headers.get(HOST)?.to_str().ok()?,
+        };
+        authority.rsplit('@').next()
+    }
+}
+
+/// Keeps a client from making each of an exchange's events as large as a header block.
+fn clip(text: &str) -> String {
+    text[..text.floor_char_boundary(2048)].to_owned()
+}
+
+pub(crate) const EVERY_STAGE: Range<usize> = 0..usize::MAX;

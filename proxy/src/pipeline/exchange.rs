@@ -1,0 +1,110 @@
+//! What plugins share about one exchange.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use crate::session::{Call, Event, Events, Outcome, Protocol, Uninspected};
+
+/// One request and its response: who is talking, and what earlier plugins have parsed.
+pub struct Exchange {
+    pub(super) call: Call,
+    pub(super) outcome: Outcome,
+    pub(super) events: Events,
+    pub(super) content: bool,
+    pub(super) claim: Claim,
+    /// Set by a hook that could not read what it was given; the chain takes it after each hook.
+    pub(super) malformed: bool,
+    pub(super) updates: u8,
+}
+
+impl Exchange {
+    /// The number that this exchange has in events.
+    pub fn id(&self) -> u64 {
+        self.call.exchange
+    }
+
+    /// The id of the workload whose traffic this is.
+    pub fn workload_id(&self) -> &str {
+        &self.call.peers.workload.id
+    }
+
+    /// The address that the client connected to.
+    pub fn destination(&self) -> SocketAddr {
+        self.call.peers.destination
+    }
+
+    /// What the parser that claimed this exchange has found so far.
+    pub fn protocol(&self) -> Option<&Protocol> {
+        self.call.protocol.as_ref()
+    }
+
+    /// Asks for a JSON response to be buffered, and given to plugins as one message.
+    ///
+    /// Claim only what is known to end: a Kubernetes watch is JSON too. Event streams need no claim.
+    pub fn claim(&mut self) {
+        self.claim = self.claim.max(Claim::Whole);
+    }
+
+    /// Claims the exchange for a protocol.
+    pub(crate) fn claim_as(&mut self, protocol: Protocol) {
+        self.call.protocol = Some(protocol);
+        self.claim();
+    }
+
+    /// Asks for a successful JSON response to be read as an array that is streamed, with each
+    /// element a message.
+    pub(crate) fn claim_elements(&mut self) {
+        self.claim = Claim::Elements;
+    }
+
+    pub(crate) fn protocol_mut(&mut self) -> Option<&mut Protocol> {
+        self.call.protocol.as_mut()
+    }
+
+    /// Whether `--content` is on.
+    pub(crate) fn records_content(&self) -> bool {
+        self.content
+    }
+
+    /// Says that the hook could not parse traffic that is its protocol's.
+    pub(crate) fn malformed(&mut self) {
+        self.malformed = true;
+    }
+
+    /// Logs a result, an error or a server's request as a `message` event.
+    pub(crate) fn report(&self, message: &Protocol) {
+        self.events.emit(Event::Message(&self.call, message));
+    }
+
+    /// Logs a notification or an update, unless the exchange has had its share of them.
+    pub(crate) fn report_update(&mut self, message: impl FnOnce(&Self) -> Protocol) {
+        if self.updates < MAX_UPDATES {
+            self.updates += 1;
+            self.report(&message(self));
+        } else {
+            self.outcome.messages_omitted += 1;
+        }
+    }
+
+    /// The first reason stands, since later ones often follow from it.
+    pub(super) fn mark(&mut self, reason: Uninspected) {
+        self.outcome.uninspected.get_or_insert(reason);
+    }
+}
+
+impl fmt::Debug for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.call.fmt(f)
+    }
+}
+
+/// How a JSON response is to be given to plugins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Claim {
+    None,
+    Whole,
+    Elements,
+}
+
+/// Enough to show what a stream is doing, and too few for one stream to flood the log.
+const MAX_UPDATES: u8 = 50;

@@ -1,0 +1,19 @@
+//! The plugin contract, and the chain that runs plugins over an exchange.
+
+mod chain;
+mod exchange;
+mod message;
+mod plugin;
+mod run;
+mod stage;
+mod verdict;
+
+pub(crate) use chain::{Chain, EVERY_STAGE, Head};
+pub(crate) use exchange::Claim;
+pub use exchange::Exchange;
+pub use message::{Message, Request, Response};
+pub(crate) use plugin::Bodies;
+pub use plugin::{Needs, Plugin};
+pub(crate) use stage::{Mode, Pipeline, Stage};
+pub(crate) use verdict::Denial;
+pub use verdict::Verdict;

@@ -1,0 +1,204 @@
+//! The configured list of plugins, checked at start.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::{Bodies, Exchange, Message, Needs, Plugin, Request, Response, Verdict};
+use crate::session::End;
+
+/// The plugins that run, in order.
+pub(crate) struct Pipeline {
+    pub(super) stages: Vec<Stage>,
+    /// Whether `--content` is on.
+    pub(super) content: bool,
+    bodies: Bodies,
+    enforces: bool,
+    rewrites: bool,
+}
+
+impl Pipeline {
+    /// Checks what each plugin needs against the list. The error gives the position of the plugin
+    /// at fault, and says what to change.
+    pub(crate) fn new(listed: Vec<Stage>, content: bool) -> Result<Self, Misconfigured> {
+        let mut stages: Vec<Stage> = Vec::new();
+        for (position, stage) in listed.into_iter().enumerate() {
+            if stage.mode == Mode::Off {
+                continue;
+            }
+            let is_earlier = |name: &str| stages.iter().any(|earlier| *earlier.name == *name);
+            let name = &stage.name;
+            if is_earlier(name) {
+                return Err(Misconfigured {
+                    position,
+                    problem: format!("plugin `{name}` is listed twice"),
+                    help: "remove one of them".to_owned(),
+                });
+            }
+            if let Some(missing) = stage.needs.after.iter().find(|name| !is_earlier(name)) {
+                return Err(Misconfigured {
+                    position,
+                    problem: format!("plugin `{name}` needs `{missing}` to run before it"),
+                    help: format!("list `{missing}` above `{name}`, in a mode other than `off`"),
+                });
+            }
+            stages.push(stage);
+        }
+
+        // Backwards, so that what a vital plugin needs becomes vital before it is visited.
+        for index in (0..stages.len()).rev() {
+            let (earlier, rest) = stages.split_at_mut(index);
+            let stage = &mut rest[0];
+            stage.vital |= stage.enforces();
+            for needed in earlier.iter_mut().filter(|_| stage.vital) {
+                needed.vital |= stage.needs.after.iter().any(|name| **name == *needed.name);
+            }
+        }
+
+        let bodies = stages.iter().map(|stage| stage.needs.bodies).max();
+        Ok(Self {
+            bodies: bodies.unwrap_or_default(),
+            enforces: stages.iter().any(Stage::enforces),
+            rewrites: stages.iter().any(Stage::rewrites),
+            stages,
+            content,
+        })
+    }
+
+    /// The plugins that make event streams fall back to buffering.
+    pub(crate) fn rewriters(&self) -> impl Iterator<Item = &str> {
+        let rewriters = self.stages.iter().filter(|stage| stage.rewrites());
+        rewriters.map(|stage| &*stage.name)
+    }
+
+    /// The positions of those plugins.
+    pub(crate) fn rewriter_positions(&self) -> impl Iterator<Item = usize> {
+        (0..self.stages.len()).filter(|&index| self.stages[index].rewrites())
+    }
+
+    pub(crate) fn bodies(&self) -> Bodies {
+        self.bodies
+    }
+
+    /// Whether any plugin can refuse traffic.
+    pub(crate) fn enforces(&self) -> bool {
+        self.enforces
+    }
+
+    pub(crate) fn rewrites(&self) -> bool {
+        self.rewrites
+    }
+
+    /// Whether plugins must have their say before traffic moves on.
+    pub(crate) fn holds(&self) -> bool {
+        self.enforces || self.rewrites
+    }
+}
+
+/// Why a list of plugins cannot run.
+#[derive(Debug)]
+pub(crate) struct Misconfigured {
+    pub(crate) position: usize,
+    pub(crate) problem: String,
+    pub(crate) help: String,
+}
+
+/// A plugin, with its name and mode.
+pub(crate) struct Stage {
+    pub(super) name: Arc<str>,
+    pub(super) needs: Needs,
+    pub(super) hooks: Box<dyn Hooks>,
+    /// It enforces, or an enforcer depends on it: traffic that it cannot see is refused.
+    pub(super) vital: bool,
+    mode: Mode,
+}
+
+impl Stage {
+    pub(crate) fn new(name: &str, mode: Mode, plugin: impl Plugin) -> Self {
+        Self {
+            name: name.into(),
+            needs: plugin.needs(),
+            hooks: Box::new(plugin),
+            vital: false,
+            mode,
+        }
+    }
+
+    pub(super) fn enforces(&self) -> bool {
+        self.mode == Mode::Enforce && self.needs.enforcement
+    }
+
+    pub(super) fn rewrites(&self) -> bool {
+        self.mode == Mode::Enforce && self.needs.rewriting
+    }
+}
+
+/// What becomes of a plugin's verdicts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    /// They are applied.
+    #[default]
+    Enforce,
+    /// They are recorded.
+    Observe,
+    /// The plugin does not run.
+    Off,
+}
+
+/// A plugin's [`Plugin::State`], with its type erased.
+pub(super) type State = Box<dyn Any + Send>;
+
+/// What a hook is given.
+#[derive(Clone, Copy)]
+pub(super) enum Input<'a> {
+    Request(Request<'a>),
+    Response(Response<'a>),
+    Message(Message<'a>),
+}
+
+impl<'a> Input<'a> {
+    /// Whether it carries a whole body, which a rewrite could replace.
+    pub(super) fn is_whole(&self) -> bool {
+        match self {
+            Self::Request(request) => request.body.is_some(),
+            Self::Response(_) => false,
+            Self::Message(message) => !message.streamed,
+        }
+    }
+
+    pub(super) fn with_body(mut self, body: &'a [u8]) -> Self {
+        match &mut self {
+            Self::Request(request) => request.body = Some(body),
+            Self::Response(_) => {}
+            Self::Message(message) => message.data = body,
+        }
+        self
+    }
+}
+
+/// [`Plugin`], with its state's type erased.
+pub(super) trait Hooks: Send + Sync {
+    fn start(&self) -> State;
+    fn call(&self, state: &mut State, input: &Input<'_>, exchange: &mut Exchange) -> Verdict;
+    fn finish(&self, state: State, end: End, exchange: &mut Exchange);
+}
+
+impl<P: Plugin> Hooks for P {
+    fn start(&self) -> State {
+        Box::new(P::State::default())
+    }
+
+    fn call(&self, state: &mut State, input: &Input<'_>, exchange: &mut Exchange) -> Verdict {
+        let state = state.downcast_mut().expect("`start` made this state");
+        match input {
+            Input::Request(request) => self.request(state, request, exchange),
+            Input::Response(response) => self.response(state, response, exchange),
+            Input::Message(message) => self.message(state, message, exchange),
+        }
+    }
+
+    fn finish(&self, state: State, end: End, exchange: &mut Exchange) {
+        let state = state.downcast().expect("`start` made this state");
+        Plugin::finish(self, *state, end, exchange);
+    }
+}

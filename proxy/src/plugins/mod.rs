@@ -1,0 +1,1 @@
+//! The built-in plugins. They know nothing of sockets or hyper.

@@ -1,0 +1,234 @@
+//! The events themselves. They borrow from the traffic's state, so that emitting one copies nothing.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Protocol;
+use crate::budget::Exhausted;
+
+/// Something worth a line in the log.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event<'a> {
+    /// All first targets are attached.
+    Ready,
+    /// A workload is covered from now on, and why.
+    Attached(&'a Workload, &'a str),
+    /// A workload is covered no longer, and why.
+    Detached(&'a Workload, &'a str),
+    /// Some of a workload's traffic passes unseen, and why.
+    Uncovered(&'a Workload, &'a str),
+    /// A connection has ended.
+    Connection(&'a Peers, &'a Closed),
+    /// A request has been read.
+    Request(&'a Call),
+    /// A protocol message inside the response to a call.
+    Message(&'a Call, &'a Protocol),
+    /// An exchange has ended.
+    Response(&'a Call, &'a Outcome),
+    /// The log lost this many events.
+    Dropped(u64),
+}
+
+/// Where events go.
+pub(crate) trait Sink: Send + Sync {
+    /// Takes an event. It is called on the data path, so it never waits for I/O.
+    fn emit(&self, event: Event<'_>);
+}
+
+/// A shared [`Sink`].
+pub(crate) type Events = Arc<dyn Sink>;
+
+/// A cgroup that Weir captures.
+#[derive(Debug, Default)]
+pub(crate) struct Workload {
+    /// Unique among the workloads of one run.
+    pub(crate) id: String,
+    /// What a person calls it: the container's name, the command's, or the cgroup's.
+    pub(crate) name: String,
+    /// The container's id.
+    pub(crate) container: Option<String>,
+}
+
+/// The two ends of a connection.
+#[derive(Debug)]
+pub(crate) struct Peers {
+    pub(crate) workload: Arc<Workload>,
+    pub(crate) direction: Direction,
+    pub(crate) source: SocketAddr,
+    /// The address that the client asked for. An IPv4-mapped one is given as IPv4.
+    pub(crate) destination: SocketAddr,
+    pub(crate) pid: Option<u32>,
+    pub(crate) process: Option<String>,
+}
+
+/// Who opened a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Outbound,
+}
+
+/// How a connection ended.
+#[derive(Debug, Default)]
+pub(crate) struct Closed {
+    pub(crate) outcome: Carried,
+    /// Absent after an orderly close.
+    pub(crate) reason: Option<String>,
+    pub(crate) sni: Option<String>,
+    /// Bytes that the client sent.
+    pub(crate) bytes_sent: u64,
+    /// Bytes that the client was sent.
+    pub(crate) bytes_received: u64,
+}
+
+/// What Weir did with a connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Carried {
+    Http,
+    Tunnel,
+    /// Weir turned it away.
+    Refused,
+    /// The destination could not be reached.
+    #[default]
+    Failed,
+}
+
+/// A request, and what the parsers have made of its exchange so far.
+#[derive(Debug)]
+pub(crate) struct Call {
+    /// Unique within one run.
+    pub(crate) exchange: u64,
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) method: http::Method,
+    pub(crate) host: Option<String>,
+    /// Without the query, which may hold credentials.
+    pub(crate) path: String,
+    /// `None` is plain HTTP.
+    pub(crate) protocol: Option<Protocol>,
+}
+
+/// How an exchange went.
+#[derive(Debug, Default)]
+pub(crate) struct Outcome {
+    pub(crate) status: Option<u16>,
+    /// Absent, like `status` and `first_byte`, if no response began.
+    pub(crate) mode: Option<Shape>,
+    /// SSE events seen. Absent unless the response was an event stream.
+    pub(crate) frames: Option<u64>,
+    pub(crate) messages_omitted: u64,
+    pub(crate) uninspected: Option<Uninspected>,
+    /// From the request's head to the response's.
+    pub(crate) first_byte: Option<Duration>,
+    pub(crate) duration: Duration,
+    pub(crate) end: End,
+    pub(crate) verdicts: Vec<Ruling>,
+}
+
+/// How a response's body reached the plugins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Streamed,
+    Buffered,
+    Relayed,
+}
+
+/// Why plugins did not see something that they asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Uninspected {
+    /// A body or a frame is over its limit.
+    TooLarge,
+    /// `limits.memory`, or the workload's share of it, is used up.
+    OutOfMemory,
+    /// It does not decode or parse.
+    Malformed,
+    UnknownCoding,
+    /// The response began before the request had ended.
+    Incomplete,
+    PluginPanic,
+    /// A plugin that only observes took too long over its verdict.
+    PluginTimeout,
+}
+
+impl From<Exhausted> for Uninspected {
+    fn from(Exhausted: Exhausted) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+/// Why an exchange ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum End {
+    /// The whole response was passed on.
+    #[default]
+    Complete,
+    /// The client left first.
+    ClientDisconnected,
+    /// Upstream failed, or closed in the middle of its response.
+    UpstreamError,
+    /// A peer was silent for `timeouts.idle`.
+    IdleTimeout,
+    /// The client took none of the pending output for `timeouts.stall`.
+    OutputStalled,
+    /// A plugin refused it, or could not see what it had to judge.
+    Denied,
+    /// Weir stopped.
+    Shutdown,
+}
+
+/// A plugin's verdict, as recorded.
+#[derive(Debug)]
+pub(crate) struct Ruling {
+    pub(crate) plugin: Arc<str>,
+    pub(crate) action: Action,
+    pub(crate) rule: Option<String>,
+    pub(crate) reason: Option<String>,
+    /// Recorded, but not applied.
+    pub(crate) shadow: bool,
+}
+
+/// What a verdict asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Deny,
+    Rewrite,
+}
+
+/// Gives each variant the name that it has in the log. Those names are a promise to its readers.
+macro_rules! names {
+    ($($visibility:vis $type:ident { $($variant:ident => $name:literal),+ $(,)? })+) => {$(
+        impl $type {
+            /// The name that events use.
+            $visibility fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
+    )+};
+}
+
+names! {
+    pub(crate) Direction { Outbound => "outbound" }
+    pub(crate) Carried { Http => "http", Tunnel => "tunnel", Refused => "refused", Failed => "failed" }
+    pub(crate) Shape { Streamed => "streamed", Buffered => "buffered", Relayed => "relayed" }
+    pub(crate) Action { Deny => "deny", Rewrite => "rewrite" }
+    pub(crate) Uninspected {
+        TooLarge => "too_large",
+        OutOfMemory => "out_of_memory",
+        Malformed => "malformed",
+        UnknownCoding => "unknown_coding",
+        Incomplete => "incomplete",
+        PluginPanic => "plugin_panic",
+        PluginTimeout => "plugin_timeout",
+    }
+    pub End {
+        Complete => "complete",
+        ClientDisconnected => "client_disconnected",
+        UpstreamError => "upstream_error",
+        IdleTimeout => "idle_timeout",
+        OutputStalled => "output_stalled",
+        Denied => "denied",
+        Shutdown => "shutdown",
+    }
+}
