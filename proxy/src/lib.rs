@@ -1,9 +1,11 @@
 //! Weir shows and governs what an AI agent does on the network, with no change to the agent.
 
 mod budget;
+mod config;
 mod error;
 mod limits;
 mod net;
+mod output;
 mod pipeline;
 mod plugins;
 mod session;

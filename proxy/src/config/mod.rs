@@ -1,0 +1,148 @@
+//! The config file. Every key is optional, and every mistake is reported with its line and a fix.
+
+mod deserialize;
+mod exclusion;
+mod mistake;
+mod node;
+mod plugins;
+mod quantity;
+mod yaml;
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+pub(crate) use exclusion::Exclusion;
+use mistake::Mistake;
+use node::Node;
+use plugins::Listed;
+pub(crate) use plugins::Registry;
+
+use crate::error::Error;
+use crate::limits::{Limits, Timeouts};
+use crate::pipeline::Pipeline;
+
+/// A config file's settings, or the defaults.
+#[derive(Debug, Default)]
+pub(crate) struct Config {
+    pub(crate) timeouts: Timeouts,
+    pub(crate) limits: Limits,
+    pub(crate) capture: CaptureConfig,
+    /// `None` is the default list.
+    plugins: Option<Vec<Listed>>,
+    path: PathBuf,
+}
+
+impl Config {
+    /// Checks everything but the plugins, which [`Self::pipeline`] checks.
+    pub(crate) fn load(path: &Path) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut bytes));
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            Error::usage(format!("cannot read {}: {cause}", path.display()))
+                .help("give the path of a YAML config file")
+        };
+        if read.map_err(|error| unreadable(&error))? as u64 == MAX_FILE {
+            return Err(unreadable(&"it is 1 MiB or larger"));
+        }
+        Self::parse(&bytes, path).map_err(|mistake| mistake.in_file(path))
+    }
+
+    /// Makes the listed plugins. `content` is whether `--content` is on.
+    pub(crate) fn pipeline(&self, registry: &Registry, content: bool) -> Result<Pipeline, Error> {
+        let defaults = Listed::defaults();
+        registry
+            .pipeline(self.plugins.as_ref().unwrap_or(&defaults), content)
+            .map_err(|mistake| mistake.in_file(&self.path))
+    }
+
+    fn parse(bytes: &[u8], path: &Path) -> Result<Self, Mistake> {
+        let root = yaml::parse(bytes)?;
+        let [timeouts, limits, capture, plugins] =
+            root.fields(["timeouts", "limits", "capture", "plugins"])?;
+        Ok(Self {
+            timeouts: or_default(timeouts, read_timeouts)?,
+            limits: or_default(limits, read_limits)?,
+            capture: or_default(capture, CaptureConfig::read)?,
+            plugins: plugins.map(Listed::read_all).transpose()?,
+            path: path.to_owned(),
+        })
+    }
+}
+
+/// The config's `capture`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CaptureConfig {
+    /// Destinations that are left alone.
+    pub(crate) exclude: Vec<Exclusion>,
+    /// The loopback ports that are captured.
+    pub(crate) loopback: Vec<u16>,
+}
+
+impl CaptureConfig {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        let [exclude, loopback] = node.fields(["exclude", "loopback"])?;
+        Ok(Self {
+            exclude: or_default(exclude, |list| list.each(Exclusion::read))?,
+            loopback: or_default(loopback, |list| list.each(exclusion::read_port))?,
+        })
+    }
+}
+
+fn read_timeouts(node: &Node) -> Result<Timeouts, Mistake> {
+    let [connect, idle, stall, drain] = node.fields(["connect", "idle", "stall", "drain"])?;
+    let default = Timeouts::default();
+    let time = |node: Option<&Node>, least, default| {
+        node.map_or(Ok(default), |node| quantity::time(node, least..=MONTH))
+    };
+    Ok(Timeouts {
+        connect: time(connect, 1, default.connect)?,
+        idle: time(idle, 1, default.idle)?,
+        stall: time(stall, 1, default.stall)?,
+        drain: time(drain, 0, default.drain)?,
+    })
+}
+
+fn read_limits(node: &Node) -> Result<Limits, Mistake> {
+    let [body, frame, headers, events, bytes, memory, connections] = node.fields([
+        "body",
+        "frame",
+        "headers",
+        "pending_events",
+        "pending_bytes",
+        "memory",
+        "connections",
+    ])?;
+    let default = Limits::default();
+    let size = |node: Option<&Node>, range: RangeInclusive<u64>, default| {
+        node.map_or(Ok(default), |node| quantity::size(node, range))
+    };
+    let count = |node: Option<&Node>, default| {
+        node.map_or(Ok(default), |node| quantity::count(node, 1..=1_000_000))
+    };
+    Ok(Limits {
+        body: size(body, 1..=GIB, default.body)?,
+        frame: size(frame, 1..=GIB, default.frame)?,
+        // hyper panics on a read buffer under 8 KiB.
+        headers: size(headers, 8 << 10..=16 << 20, default.headers)?,
+        pending_events: count(events, default.pending_events)?,
+        pending_bytes: size(bytes, 1 << 10..=GIB, default.pending_bytes)?,
+        memory: size(memory, 1 << 10..=1024 * GIB, default.memory)?,
+        connections: count(connections, default.connections)?,
+    })
+}
+
+fn or_default<T: Default>(
+    node: Option<&Node>,
+    read: impl FnOnce(&Node) -> Result<T, Mistake>,
+) -> Result<T, Mistake> {
+    node.map_or_else(|| Ok(T::default()), read)
+}
+
+/// Ends the reading of something that is no config, such as `/dev/zero`.
+const MAX_FILE: u64 = 1 << 20;
+/// In milliseconds. As good as never, and far from overflowing a deadline.
+const MONTH: u64 = 30 * 24 * 3600 * 1000;
+/// What one stream may hold stays within 31 bits, like HTTP/2's windows and socket buffers.
+const GIB: u64 = 1 << 30;

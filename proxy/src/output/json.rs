@@ -1,0 +1,268 @@
+//! The JSON form of events. Its names are a promise to the log's readers.
+//!
+//! It runs twice for each request, so keys are literals and nothing is allocated.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime};
+
+use crate::session::{Call, Closed, Event, Outcome, Peers, Protocol, Ruling, Workload};
+
+/// Appends `,"key":value` for each pair, leaving out values that are `None`.
+macro_rules! fields {
+    ($line:expr, $($key:literal: $value:expr),+ $(,)?) => {{
+        $($value.put_after(concat!(",\"", $key, "\":"), $line);)+
+    }};
+}
+
+/// The fields that begin every line of one run.
+pub(super) struct Envelope(String);
+
+impl Envelope {
+    pub(super) fn new() -> Self {
+        // std seeds its hashers from the kernel's random source.
+        let run = RandomState::new().hash_one(std::process::id());
+        Self(format!(r#"{{"v":1,"run":"{run:016x}","seq":"#))
+    }
+
+    pub(super) fn begin(&self, sequence: u64, line: &mut Vec<u8>) {
+        sequence.put_after(&self.0, line);
+    }
+}
+
+/// Appends what follows the [`Envelope`].
+pub(super) fn encode(event: Event<'_>, time: SystemTime, line: &mut Vec<u8>) {
+    fields!(line, "time": time);
+    match event {
+        Event::Ready => fields!(line, "type": Name("ready")),
+        Event::Attached(workload, reason) => coverage("attached", workload, reason, line),
+        Event::Detached(workload, reason) => coverage("detached", workload, reason, line),
+        Event::Uncovered(workload, reason) => coverage("uncovered", workload, reason, line),
+        Event::Connection(peers, closed) => connection(peers, closed, line),
+        Event::Request(call) => {
+            exchange("request", call, line);
+            request(call, None, line);
+        }
+        Event::Message(call, message) => {
+            exchange("message", call, line);
+            protocol(message, line);
+        }
+        Event::Response(call, outcome) => {
+            exchange("response", call, line);
+            request(call, outcome.status, line);
+            response(outcome, line);
+        }
+        Event::Dropped(count) => fields!(line, "type": Name("dropped"), "count": count),
+    }
+    line.extend_from_slice(b"}\n");
+}
+
+fn coverage(kind: &'static str, workload: &Workload, reason: &str, line: &mut Vec<u8>) {
+    fields!(line, "type": Name(kind), "workload": workload, "reason": reason);
+}
+
+fn connection(peers: &Peers, closed: &Closed, line: &mut Vec<u8>) {
+    fields!(line, "type": Name("connection"), "workload": peers.workload);
+    ends(peers, line);
+    fields!(line,
+        "outcome": Name(closed.outcome.as_str()),
+        "reason": closed.reason,
+        "sni": closed.sni,
+        "bytes_sent": closed.bytes_sent,
+        "bytes_received": closed.bytes_received,
+    );
+}
+
+fn exchange(kind: &'static str, call: &Call, line: &mut Vec<u8>) {
+    let workload = &call.peers.workload;
+    fields!(line,
+        "type": Name(kind),
+        "workload": workload,
+        "exchange": call.exchange,
+        "session": workload.id,
+    );
+}
+
+fn request(call: &Call, status: Option<u16>, line: &mut Vec<u8>) {
+    fields!(line, "attribution": Name("none"));
+    ends(&call.peers, line);
+    call.method
+        .as_str()
+        .put_after(r#","http":{"method":"#, line);
+    fields!(line, "host": call.host, "path": call.path, "status": status.map(u64::from));
+    line.push(b'}');
+    match &call.protocol {
+        Some(parsed) => protocol(parsed, line),
+        None => fields!(line, "protocol": Name("http")),
+    }
+}
+
+fn response(outcome: &Outcome, line: &mut Vec<u8>) {
+    fields!(line,
+        "mode": outcome.mode.map(|mode| Name(mode.as_str())),
+        "frames": outcome.frames,
+        "messages_omitted": Some(outcome.messages_omitted).filter(|&count| count > 0),
+        "uninspected": outcome.uninspected.map(|reason| Name(reason.as_str())),
+        "first_byte_ms": outcome.first_byte,
+        "duration_ms": outcome.duration,
+        "end": Name(outcome.end.as_str()),
+        "verdicts": outcome.verdicts,
+    );
+}
+
+fn ends(peers: &Peers, line: &mut Vec<u8>) {
+    fields!(line,
+        "direction": Name(peers.direction.as_str()),
+        "source": peers.source,
+        "destination": peers.destination,
+        "pid": peers.pid.map(u64::from),
+        "process": peers.process,
+    );
+}
+
+fn protocol(protocol: &Protocol, line: &mut Vec<u8>) {
+    fields!(line, "protocol": Name(protocol.name()));
+    Name(protocol.name()).put_after(",", line);
+    line.push(b':');
+    serialize(protocol, line);
+    fields!(line, "truncated": protocol.truncated());
+}
+
+/// A field's value.
+trait Put {
+    fn put(&self, line: &mut Vec<u8>);
+
+    fn is_absent(&self) -> bool {
+        false
+    }
+
+    #[inline]
+    fn put_after(&self, key: &str, line: &mut Vec<u8>) {
+        if !self.is_absent() {
+            line.extend_from_slice(key.as_bytes());
+            self.put(line);
+        }
+    }
+}
+
+impl<T: Put> Put for Option<T> {
+    fn put(&self, line: &mut Vec<u8>) {
+        if let Some(value) = self {
+            value.put(line);
+        }
+    }
+
+    fn is_absent(&self) -> bool {
+        self.is_none()
+    }
+}
+
+impl<T: Put> Put for Vec<T> {
+    fn put(&self, line: &mut Vec<u8>) {
+        for (index, item) in self.iter().enumerate() {
+            item.put_after(if index == 0 { "[" } else { "," }, line);
+        }
+        line.push(b']');
+    }
+
+    fn is_absent(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Put for Workload {
+    fn put(&self, line: &mut Vec<u8>) {
+        self.id.put_after(r#"{"id":"#, line);
+        fields!(line, "name": self.name, "container": self.container);
+        line.push(b'}');
+    }
+}
+
+impl Put for Ruling {
+    fn put(&self, line: &mut Vec<u8>) {
+        (&*self.plugin).put_after(r#"{"plugin":"#, line);
+        fields!(line,
+            "action": Name(self.action.as_str()),
+            "rule": self.rule,
+            "reason": self.reason,
+            "shadow": self.shadow,
+        );
+        line.push(b'}');
+    }
+}
+
+/// One of Weir's own words, which need no escaping.
+struct Name(&'static str);
+
+impl Put for Name {
+    #[inline]
+    fn put(&self, line: &mut Vec<u8>) {
+        line.push(b'"');
+        line.extend_from_slice(self.0.as_bytes());
+        line.push(b'"');
+    }
+}
+
+impl Put for &str {
+    fn put(&self, line: &mut Vec<u8>) {
+        serialize(self, line);
+    }
+}
+
+impl Put for String {
+    fn put(&self, line: &mut Vec<u8>) {
+        serialize(self, line);
+    }
+}
+
+impl Put for bool {
+    fn put(&self, line: &mut Vec<u8>) {
+        serialize(self, line);
+    }
+}
+
+impl Put for u64 {
+    fn put(&self, line: &mut Vec<u8>) {
+        serialize(self, line);
+    }
+}
+
+/// In milliseconds, to the microsecond.
+impl Put for Duration {
+    fn put(&self, line: &mut Vec<u8>) {
+        serialize(&(self.as_micros() as f64 / 1000.0), line);
+    }
+}
+
+impl Put for SystemTime {
+    fn put(&self, line: &mut Vec<u8>) {
+        // Formatting panics on a clock that is set before 1970.
+        let time = humantime::format_rfc3339_micros(Self::UNIX_EPOCH.max(*self));
+        write!(line, "\"{time}\"").expect(INFALLIBLE);
+    }
+}
+
+impl Put for SocketAddr {
+    fn put(&self, line: &mut Vec<u8>) {
+        match self {
+            // `Display` takes several times as long.
+            Self::V4(address) => {
+                for (octet, before) in address.ip().octets().into_iter().zip(*b"\"...") {
+                    line.push(before);
+                    serialize(&octet, line);
+                }
+            }
+            Self::V6(address) => write!(line, "\"[{}]", address.ip()).expect(INFALLIBLE),
+        }
+        line.push(b':');
+        serialize(&self.port(), line);
+        line.push(b'"');
+    }
+}
+
+fn serialize(value: &impl serde::Serialize, line: &mut Vec<u8>) {
+    serde_json::to_writer(line, value).expect(INFALLIBLE);
+}
+
+const INFALLIBLE: &str = "events have only string keys, and writing to memory cannot fail";

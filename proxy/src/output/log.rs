@@ -1,0 +1,129 @@
+//! The event log. Callers format and queue; a thread of its own does all the waiting.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::json;
+use super::queue::{Owner, Queue};
+use super::target::{self, Destination, Target};
+use super::text::Text;
+use super::writer::Writer;
+use crate::error::Error;
+use crate::session::{Event, Sink};
+
+/// How and where to log.
+#[derive(Clone, Debug)]
+pub(crate) struct LogOptions {
+    pub(crate) format: Format,
+    pub(crate) destination: Destination,
+}
+
+/// The form of the log's lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    /// One aligned line an event, for people
+    #[default]
+    Text,
+    /// One JSON object a line, for programs
+    Json,
+}
+
+/// A [`Sink`] that writes a line for each event, and drops lines rather than make traffic wait.
+pub(crate) struct Log {
+    encoder: Arc<Encoder>,
+    queue: Arc<Queue>,
+}
+
+impl Log {
+    pub(crate) fn open(options: LogOptions) -> Result<Arc<Self>, Error> {
+        let destination = options.destination;
+        let target = Target::open(destination.clone()).map_err(|error| {
+            Error::new(format!("cannot open the log, {destination}: {error}")).help(
+                "give --log-file the path of a file, in a directory that exists and is writable",
+            )
+        })?;
+        let encoder = Arc::new(match options.format {
+            Format::Text => Encoder::Text(Text::new(target.takes_colour())),
+            Format::Json => Encoder::Json(json::Envelope::new()),
+        });
+        let queue = Arc::new(Queue::new(QUEUE_BYTES));
+        let writer = Writer::new(queue.clone(), encoder.clone(), target);
+        std::thread::Builder::new()
+            .name("weir-log".to_owned())
+            .spawn(|| writer.run())
+            .map_err(|error| {
+                Error::new(format!("cannot start the log's thread: {error}"))
+                    .help("raise the limit on processes")
+            })?;
+        Ok(Arc::new(Self { encoder, queue }))
+    }
+
+    /// Opens the log file's path again, for when the file has been rotated.
+    pub(crate) fn reopen(&self) {
+        self.queue.ask_to_reopen();
+    }
+
+    /// Writes what is queued, unless the log's reader keeps it waiting too long.
+    pub(crate) fn close(&self) {
+        // Standard error may be the very pipe that is blocked.
+        if !self.queue.close(CLOSE_DEADLINE) && target::has_room(std::io::stderr()) {
+            tracing::warn!("the log's reader is not keeping up, so the last events are lost");
+        }
+    }
+}
+
+impl Sink for Log {
+    fn emit(&self, event: Event<'_>) {
+        thread_local! {
+            static LINE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+        }
+        let emit = |line: &mut Vec<u8>| {
+            self.encoder.encode(event, line);
+            self.queue.push(Owner::of(event), line);
+            line.clear();
+            line.shrink_to(KEPT_LINE_BYTES);
+        };
+        // The buffer is gone if an exchange is dropped while its thread is ending.
+        if LINE.try_with(|line| emit(&mut line.borrow_mut())).is_err() {
+            emit(&mut Vec::new());
+        }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.queue.close(Duration::ZERO);
+    }
+}
+
+/// Makes lines in two steps, because only the writer knows which of them are lost.
+pub(super) enum Encoder {
+    Text(Text),
+    Json(json::Envelope),
+}
+
+impl Encoder {
+    /// Appends all of an event's line but its start.
+    pub(super) fn encode(&self, event: Event<'_>, line: &mut Vec<u8>) {
+        match self {
+            Self::Text(text) => text.encode(event, SystemTime::now(), line),
+            Self::Json(_) => json::encode(event, SystemTime::now(), line),
+        }
+    }
+
+    /// Appends the start of the line that is written in this position.
+    pub(super) fn begin(&self, sequence: u64, line: &mut Vec<u8>) {
+        if let Self::Json(envelope) = self {
+            envelope.begin(sequence, line);
+        }
+    }
+}
+
+/// A quarter of a second of the busiest traffic that one core carries. As much again may be in
+/// the writer's hands.
+const QUEUE_BYTES: usize = 8 << 20;
+/// With the default `timeouts.drain`, inside the 10 s that Docker gives before SIGKILL.
+const CLOSE_DEADLINE: Duration = Duration::from_secs(3);
+/// Enough for any line without content.
+const KEPT_LINE_BYTES: usize = 16 << 10;

@@ -1,0 +1,51 @@
+//! The text form of events: one aligned line each, for people. Programs read the JSON form.
+
+mod describe;
+mod row;
+mod units;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use row::{Line, Row, Style};
+
+use crate::session::Event;
+
+pub(super) struct Text {
+    colour: bool,
+    /// The longest name so far. Workloads are attached before they talk, so it settles early.
+    workload_width: AtomicUsize,
+}
+
+impl Text {
+    pub(super) fn new(colour: bool) -> Self {
+        Self {
+            colour,
+            workload_width: AtomicUsize::new("weir".len()),
+        }
+    }
+
+    pub(super) fn encode(&self, event: Event<'_>, time: SystemTime, output: &mut Vec<u8>) {
+        let row = Row::of(event);
+        let width = row.workload.chars().count().min(MAX_WORKLOAD_WIDTH);
+        let width = width.max(self.workload_width.fetch_max(width, Relaxed));
+        let time = humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string();
+        let exchange = row.exchange.map(|number| format!("#{number}"));
+
+        let mut line = Line::new(output, self.colour);
+        line.cell(&time["1970-01-01T".len()..time.len() - 1], 12, Style::Dim);
+        line.cell(row.workload, width, Style::Plain);
+        line.cell(&exchange.unwrap_or_default(), 4, Style::Dim);
+        line.cell(&format!("{} {}", row.mark, row.kind), 11, row.kind_style);
+        line.cell(&row.subject, 32, row.subject_style);
+        line.cell(&row.outcome, 12, row.outcome_style);
+        line.cell(&row.amount, 16, Style::Plain);
+        line.cell(&row.duration, 7, Style::Dim);
+        for (note, style) in &row.notes {
+            line.cell(note, 0, *style);
+        }
+        line.end();
+    }
+}
+
+const MAX_WORKLOAD_WIDTH: usize = 32;
