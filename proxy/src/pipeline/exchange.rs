@@ -61,6 +61,21 @@ impl Exchange {
         self.call.protocol.as_mut()
     }
 
+    /// The host that the request names.
+    pub(crate) fn host(&self) -> Option<&str> {
+        self.call.host.as_deref()
+    }
+
+    /// The request's path, without the query.
+    pub(crate) fn path(&self) -> &str {
+        &self.call.path
+    }
+
+    /// The response's status, once it has one.
+    pub(crate) fn status(&self) -> Option<u16> {
+        self.outcome.status
+    }
+
     /// Whether `--content` is on.
     pub(crate) fn records_content(&self) -> bool {
         self.content
@@ -69,6 +84,12 @@ impl Exchange {
     /// Says that the hook could not parse traffic that is its protocol's.
     pub(crate) fn malformed(&mut self) {
         self.malformed = true;
+    }
+
+    /// Says that the hook left out part of a list, which an enforcer must then not pass unseen.
+    pub(crate) fn too_large(&mut self) {
+        self.mark(Uninspected::TooLarge);
+        self.malformed();
     }
 
     /// Logs a result, an error or a server's request as a `message` event.

@@ -1,0 +1,146 @@
+//! The Agent2Agent protocol, versions 0.3 and 1.0, over JSON-RPC and over HTTP+JSON.
+
+mod artifacts;
+mod request;
+mod routes;
+mod wire;
+
+use self::artifacts::Artifacts;
+use self::routes::Routes;
+use self::wire::{Body, Kind, Payload};
+use super::record::{self, Room, update};
+use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Verdict};
+use crate::session::{A2a, Failure, Protocol};
+
+/// The `a2a` plugin.
+#[derive(Default)]
+pub(crate) struct A2aParser {
+    routes: Routes,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    claimed: bool,
+    artifacts: Artifacts,
+}
+
+impl Plugin for A2aParser {
+    type State = State;
+
+    fn needs(&self) -> Needs {
+        Needs::new().json_bodies()
+    }
+
+    fn request(
+        &self,
+        state: &mut State,
+        request: &Request<'_>,
+        exchange: &mut Exchange,
+    ) -> Verdict {
+        if exchange.protocol().is_none()
+            && let Some(a2a) = request::recognise(request, &self.routes, exchange)
+        {
+            state.claimed = true;
+            exchange.claim_as(Protocol::A2a(a2a));
+        }
+        Verdict::pass()
+    }
+
+    fn message(
+        &self,
+        state: &mut State,
+        message: &Message<'_>,
+        exchange: &mut Exchange,
+    ) -> Verdict {
+        if state.claimed {
+            state.read(message, exchange);
+        }
+        Verdict::pass()
+    }
+}
+
+impl State {
+    fn read(&mut self, message: &Message<'_>, exchange: &mut Exchange) {
+        let room = Room::of(exchange);
+        let mut body = Body::default();
+        let is_json = record::read(&mut body, message, exchange);
+        let error = record::failure(body.fields.error, room).or_else(|| {
+            let is_error = record::announces_error(message, exchange);
+            is_error.then(|| record::bare_failure(message, room))?
+        });
+        if let Some(error) = error {
+            fail(error, message.is_streamed(), exchange);
+        } else if is_json && let Some((kind, payload)) = body.payload() {
+            self.fold(kind, &payload, exchange);
+            if message.is_streamed() {
+                report(kind, &payload, exchange);
+            }
+        }
+    }
+
+    /// Brings the exchange's record up to date.
+    fn fold(&mut self, kind: Kind, payload: &Payload<'_>, exchange: &mut Exchange) {
+        let room = Room::of(exchange);
+        let Some(Protocol::A2a(a2a)) = exchange.protocol_mut() else {
+            return;
+        };
+        for (field, value) in [
+            (&mut a2a.context_id, payload.context_id),
+            (&mut a2a.task_id, payload.task_id(kind)),
+        ] {
+            // Every frame repeats the ids.
+            if !field.as_deref().is_some_and(|known| value.is(known)) {
+                update(field, record::name(value));
+            }
+        }
+        update(&mut a2a.state, payload.state());
+        if room.is_open() {
+            self.artifacts.fold(&mut a2a.artifact, kind, payload, room);
+        }
+    }
+}
+
+fn fail(error: Failure, streamed: bool, exchange: &mut Exchange) {
+    let Some(Protocol::A2a(a2a)) = exchange.protocol_mut() else {
+        return;
+    };
+    a2a.error = Some(error);
+    if streamed {
+        let message = A2a {
+            error: a2a.error.clone(),
+            ..identity(a2a)
+        };
+        exchange.report(&Protocol::A2a(message));
+    }
+}
+
+/// Logs a streamed message. The one that ends the agent's turn is its result, and always logged.
+fn report(kind: Kind, payload: &Payload<'_>, exchange: &mut Exchange) {
+    let message = |exchange: &Exchange| {
+        let room = Room::of(exchange);
+        let mut message = match exchange.protocol() {
+            Some(Protocol::A2a(a2a)) => identity(a2a),
+            _ => A2a::default(),
+        };
+        message.state = payload.state();
+        if room.is_open() {
+            message.message = payload.said(kind, room);
+            Artifacts::default().add_all(&mut message.artifact, payload, room);
+        }
+        Protocol::A2a(message)
+    };
+    if payload.ends_turn(kind) {
+        exchange.report(&message(exchange));
+    } else {
+        exchange.report_update(message);
+    }
+}
+
+fn identity(call: &A2a) -> A2a {
+    A2a {
+        method: call.method.clone(),
+        context_id: call.context_id.clone(),
+        task_id: call.task_id.clone(),
+        ..A2a::default()
+    }
+}

@@ -1,0 +1,162 @@
+//! Decides whether a request is A2A, and makes its record.
+
+use super::routes::{Operation, Route, Routes};
+use super::wire::{self, Payload};
+use crate::pipeline::{Exchange, Request};
+use crate::plugins::json::{Both, Json, Shape, shapes};
+use crate::plugins::record::{self, Room};
+use crate::plugins::rpc;
+use crate::session::A2a;
+
+shapes! {
+    struct Call {
+        "jsonrpc" => jsonrpc: Json<'a>,
+        "method" => method: Json<'a>,
+        "params" => params: Params<'a>,
+    }
+
+    /// JSON-RPC's parameters, which are the whole body in HTTP+JSON.
+    struct Params {
+        "message" => message: Both<'a, Payload<'a>>,
+        "id" => id: Json<'a>,
+        "taskId" | "task_id" => task_id: Json<'a>,
+        "contextId" | "context_id" => context_id: Json<'a>,
+    }
+}
+
+/// The record of an A2A request.
+pub(super) fn recognise(
+    request: &Request<'_>,
+    routes: &Routes,
+    exchange: &mut Exchange,
+) -> Option<A2a> {
+    let version = request.header("a2a-version").and_then(record::name_from);
+    if let Some(route) = Route::of(request) {
+        return over_http(request, &route, version, routes, exchange);
+    }
+    match (request.method(), request.body()) {
+        ("GET", _) if CARDS.iter().any(|card| request.path().ends_with(card)) => Some(A2a {
+            method: Some("GetAgentCard".to_owned()),
+            version,
+            ..A2a::default()
+        }),
+        ("POST", Some(body)) if version.is_some() || rpc::may_be_call(body) => {
+            over_rpc(body, version, exchange)
+        }
+        // gRPC has the header too.
+        ("POST", None) if version.is_some() && request.header("content-type")?.contains("json") => {
+            Some(A2a {
+                version,
+                ..A2a::default()
+            })
+        }
+        _ => None,
+    }
+}
+
+fn over_rpc(body: &[u8], mut version: Option<String>, exchange: &mut Exchange) -> Option<A2a> {
+    let mut call = Call::default();
+    let is_json = call.parse(body).is_ok();
+    let method = record::name(call.method);
+    let operation = method.as_deref().and_then(Operation::named);
+    if version.is_none() {
+        let operation = operation?;
+        let is_old = method.as_deref() == Some(operation.v0_3);
+        let params = &call.params;
+        // Names as plain as `SendMessage` and `tasks/get` need their parameters to agree, and a
+        // client of 1.0 sends the header with anything else.
+        let is_a2a = match operation.v0_3 {
+            _ if operation.sends_message() => {
+                params.message.fields.parts.is_array()
+                    || (is_old && params.message.json.is_object())
+            }
+            "tasks/get" | "tasks/cancel" => {
+                is_old && call.jsonrpc.is_some() && params.id.is_string()
+            }
+            "tasks/list" => is_old && params.context_id.is_string(),
+            _ => is_old,
+        };
+        if !is_a2a {
+            return None;
+        }
+        version = Some(if is_old { "0.3" } else { "1.0" }.to_owned());
+    } else if is_json && method.is_none() {
+        return None;
+    }
+    if !is_json {
+        exchange.malformed();
+    }
+    Some(A2a {
+        method,
+        version,
+        ..call.params.record(Room::of(exchange))
+    })
+}
+
+fn over_http(
+    request: &Request<'_>,
+    route: &Route<'_>,
+    version: Option<String>,
+    routes: &Routes,
+    exchange: &mut Exchange,
+) -> Option<A2a> {
+    let Route {
+        operation,
+        base,
+        task,
+    } = *route;
+    let mut params = Params::default();
+    let body = request.body().filter(|_| operation.sends_message());
+    let is_json = body.is_none_or(|body| params.parse(body).is_ok());
+    if operation.sends_message() {
+        if version.is_none() && body.is_some() && is_json && !params.message.json.is_object() {
+            return None;
+        }
+        routes.learn(base, exchange);
+    } else if version.is_none()
+        && !base.split('/').any(|segment| segment == "a2a")
+        && !routes.knows(base, exchange)
+    {
+        return None;
+    }
+    if !is_json {
+        exchange.malformed();
+    }
+    // The routes of 0.3 begin with `/v1`, and those of 1.0 do not.
+    let version = version.or_else(|| base.ends_with("/v1").then(|| "0.3".to_owned()));
+    let is_old = version
+        .as_deref()
+        .is_some_and(|version| version.starts_with("0."));
+    let mut a2a = params.record(Room::of(exchange));
+    a2a.method = Some(
+        if is_old {
+            operation.v0_3
+        } else {
+            operation.v1_0
+        }
+        .to_owned(),
+    );
+    a2a.version = version;
+    record::update(&mut a2a.task_id, task.and_then(record::name_from));
+    Some(a2a)
+}
+
+impl Params<'_> {
+    fn record(&self, room: Room) -> A2a {
+        let message = &self.message.fields;
+        A2a {
+            context_id: [message.context_id, self.context_id]
+                .into_iter()
+                .find_map(record::name),
+            // Beside a `taskId`, `id` is that of a push notification's config.
+            task_id: [message.task_id, self.task_id, self.id]
+                .into_iter()
+                .find_map(record::name),
+            message: wire::text(message.parts, room),
+            ..A2a::default()
+        }
+    }
+}
+
+/// Where an agent describes itself. The second is from before 0.3, and is still served.
+const CARDS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];

@@ -1,0 +1,127 @@
+//! Calls to models: OpenAI's Chat Completions and Responses, Anthropic's Messages, and Gemini.
+
+mod anthropic;
+mod chat;
+mod gemini;
+mod reply;
+mod request;
+mod responses;
+
+use self::reply::{Dialect, Reply};
+use super::json::OneOrMany;
+use super::record::{self, Room};
+use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Verdict};
+use crate::session::{End, Protocol};
+
+/// The `inference` plugin.
+#[derive(Default)]
+pub(crate) struct InferenceParser;
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// `None` unless this plugin claimed the exchange.
+    api: Option<Api>,
+    /// The index by which a stream refers to each of the record's tool calls.
+    indices: Vec<Option<u64>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Api {
+    Chat,
+    Responses,
+    Anthropic,
+    Gemini,
+}
+
+impl Plugin for InferenceParser {
+    type State = State;
+
+    fn needs(&self) -> Needs {
+        Needs::new().json_bodies()
+    }
+
+    fn request(
+        &self,
+        state: &mut State,
+        request: &Request<'_>,
+        exchange: &mut Exchange,
+    ) -> Verdict {
+        if exchange.protocol().is_none()
+            && let Some((api, inference)) = request::recognise(request, exchange)
+        {
+            // Without `alt=sse`, Gemini streams an array.
+            let streams_array = api == Api::Gemini && inference.stream == Some(true);
+            state.api = Some(api);
+            exchange.claim_as(Protocol::Inference(inference));
+            if streams_array {
+                exchange.claim_elements();
+            }
+        }
+        Verdict::pass()
+    }
+
+    fn message(
+        &self,
+        state: &mut State,
+        message: &Message<'_>,
+        exchange: &mut Exchange,
+    ) -> Verdict {
+        match state.api {
+            None => {}
+            Some(Api::Chat) => state.read::<chat::Completion<'_>>(message, exchange),
+            Some(Api::Responses) => state.read::<responses::Event<'_>>(message, exchange),
+            Some(Api::Anthropic) => state.read::<anthropic::Event<'_>>(message, exchange),
+            Some(Api::Gemini) => {
+                state.read::<OneOrMany<'_, gemini::Response<'_>>>(message, exchange)
+            }
+        }
+        Verdict::pass()
+    }
+
+    fn finish(&self, state: State, _: End, exchange: &mut Exchange) {
+        if let (Some(_), Some(Protocol::Inference(inference))) =
+            (state.api, exchange.protocol_mut())
+        {
+            for arguments in inference
+                .tool_calls
+                .iter_mut()
+                .flat_map(|call| &mut call.arguments)
+            {
+                arguments.settle();
+            }
+        }
+    }
+}
+
+impl State {
+    fn read<'a, D: Dialect<'a>>(&mut self, message: &Message<'a>, exchange: &mut Exchange) {
+        let mut parsed = D::default();
+        let is_json = record::read(&mut parsed, message, exchange);
+        let is_error = record::announces_error(message, exchange);
+        let room = Room::of(exchange);
+        let Some(Protocol::Inference(record)) = exchange.protocol_mut() else {
+            return;
+        };
+        let mut reply = Reply::new(record, &mut self.indices, room);
+        if is_json {
+            parsed.apply(&mut reply, message);
+        }
+        if is_error && reply.record.error.is_none() {
+            reply.record.error = record::bare_failure(message, room);
+        }
+        if reply.overflowed() {
+            exchange.too_large();
+        }
+    }
+}
+
+impl Api {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Chat => "openai-chat",
+            Self::Responses => "openai-responses",
+            Self::Anthropic => "anthropic-messages",
+            Self::Gemini => "gemini",
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Decides whether a request calls a model, and makes its record.
+
+use super::Api;
+use crate::pipeline::{Exchange, Request};
+use crate::plugins::json::{Json, Shape, shapes};
+use crate::plugins::record::{self, Room};
+use crate::session::Inference;
+
+shapes! {
+    struct Body {
+        "model" => model: Json<'a>,
+        "stream" => stream: Json<'a>,
+        "messages" => messages: Json<'a>,
+        "input" => input: Json<'a>,
+        "contents" => contents: Json<'a>,
+        // What a call to Responses may have in place of `input`.
+        "previous_response_id" | "conversation" | "prompt" | "instructions" => context: Json<'a>,
+    }
+}
+
+/// What a path says.
+struct Route<'a> {
+    api: Api,
+    model: Option<&'a str>,
+    stream: Option<bool>,
+    /// False if other services have such a path too.
+    is_certain: bool,
+}
+
+/// The API that a request calls, and its record.
+pub(super) fn recognise(
+    request: &Request<'_>,
+    exchange: &mut Exchange,
+) -> Option<(Api, Inference)> {
+    let route = Route::of(request)?;
+    let mut body = Body::default();
+    let parsed = request.body().map(|bytes| body.parse(bytes));
+    let has_model = body.model.is_string();
+    let (prompt, fits) = match route.api {
+        Api::Chat => (body.messages, false),
+        Api::Anthropic => (body.messages, has_model && body.messages.is_array()),
+        Api::Gemini => (body.contents, false),
+        Api::Responses => {
+            let has_input = body.input.is_some() || body.context.is_some();
+            let is_usual = ["/v1/responses", "/openai/responses"]
+                .iter()
+                .any(|path| request.path().ends_with(path));
+            let is_unread = parsed != Some(Ok(()));
+            (
+                body.input,
+                (has_model && has_input) || (is_usual && (has_model || has_input || is_unread)),
+            )
+        }
+    };
+    if !route.is_certain && !fits {
+        return None;
+    }
+    if matches!(parsed, Some(Err(_))) {
+        exchange.malformed();
+    }
+    let unstreamed = (parsed == Some(Ok(())) && !body.stream.is_some()).then_some(false);
+    let inference = Inference {
+        api: route.api.name(),
+        // A server goes by the model in the path, whatever the body says.
+        model: route
+            .model
+            .and_then(record::name_from)
+            .or_else(|| record::name(body.model)),
+        stream: route.stream.or(body.stream.bool()).or(unstreamed),
+        messages: Room::of(exchange).keep(prompt),
+        ..Inference::default()
+    };
+    Some((route.api, inference))
+}
+
+impl<'a> Route<'a> {
+    fn of(request: &Request<'a>) -> Option<Self> {
+        if request.method() != "POST" {
+            return None;
+        }
+        let (parent, last) = request.path().trim_end_matches('/').rsplit_once('/')?;
+        let route = |api, model, stream, is_certain| {
+            Some(Self {
+                api,
+                model,
+                stream,
+                is_certain,
+            })
+        };
+        match last {
+            "completions" => route(
+                Api::Chat,
+                deployment(parent.strip_suffix("/chat")?),
+                None,
+                true,
+            ),
+            "responses" => route(Api::Responses, deployment(parent), None, false),
+            "messages" => route(
+                Api::Anthropic,
+                None,
+                None,
+                request.header("anthropic-version").is_some(),
+            ),
+            _ => {
+                let (target, verb) = last.rsplit_once(':').or_else(|| last.rsplit_once("%3A"))?;
+                // On Vertex the target may be an endpoint's number instead.
+                let model = (parent.ends_with("/models") || parent.ends_with("/tunedModels"))
+                    .then_some(target);
+                match verb {
+                    "generateContent" => route(Api::Gemini, model, Some(false), true),
+                    "streamGenerateContent" => route(Api::Gemini, model, Some(true), true),
+                    "rawPredict" | "streamRawPredict"
+                        if parent.ends_with("/publishers/anthropic/models")
+                            && target != "count-tokens" =>
+                    {
+                        route(Api::Anthropic, model, None, true)
+                    }
+                    _ => None,
+                }
+            }
+        }
+    }
+}
+
+/// Azure names a deployment in the path, in place of a model.
+fn deployment(base: &str) -> Option<&str> {
+    let (parent, name) = base.rsplit_once('/')?;
+    parent.ends_with("/openai/deployments").then_some(name)
+}

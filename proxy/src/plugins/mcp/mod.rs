@@ -1,0 +1,200 @@
+//! The Model Context Protocol, over Streamable HTTP and over the older HTTP+SSE.
+
+mod endpoints;
+mod request;
+mod wire;
+
+use self::endpoints::{Endpoint, Endpoints};
+use self::wire::{Envelope, Envelopes};
+use super::record::{self, Room};
+use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Verdict};
+use crate::session::{Content, End, Mcp, Protocol};
+
+/// The `mcp` plugin.
+#[derive(Default)]
+pub(crate) struct McpParser {
+    endpoints: Endpoints,
+}
+
+/// What an exchange is to MCP.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Role {
+    #[default]
+    Unrelated,
+    /// A `GET` that an `endpoint` frame would show to be an HTTP+SSE stream.
+    Candidate,
+    /// Its answers come in its own response.
+    Call,
+    /// An HTTP+SSE stream, which carries the answers to what is posted to its endpoint.
+    Stream(Endpoint),
+    /// Its answers come on such a stream.
+    Post(Endpoint),
+}
+
+impl Plugin for McpParser {
+    type State = Role;
+
+    fn needs(&self) -> Needs {
+        Needs::new().json_bodies()
+    }
+
+    fn request(&self, role: &mut Role, request: &Request<'_>, exchange: &mut Exchange) -> Verdict {
+        if exchange.protocol().is_some() {
+            return Verdict::pass();
+        }
+        let endpoint = self.endpoints.find(request, exchange);
+        let Some(mcp) = request::recognise(request, endpoint.is_some(), exchange) else {
+            if request.method() == "GET" {
+                *role = Role::Candidate;
+            }
+            return Verdict::pass();
+        };
+        if let Some(endpoint) = endpoint {
+            // Now, since the answer may overtake this request's 202.
+            self.endpoints.expect(endpoint, calls(&mcp), exchange);
+        }
+        *role = endpoint.map_or(Role::Call, Role::Post);
+        exchange.claim_as(Protocol::Mcp(mcp));
+        Verdict::pass()
+    }
+
+    fn message(&self, role: &mut Role, message: &Message<'_>, exchange: &mut Exchange) -> Verdict {
+        match *role {
+            Role::Unrelated => {}
+            Role::Candidate | Role::Call if message.event() == Some("endpoint") => {
+                self.open_stream(role, message, exchange);
+            }
+            Role::Candidate => {}
+            // Clients ignore frames of other types.
+            _ if !matches!(message.event(), None | Some("message")) => {}
+            role => self.read(role, message, exchange),
+        }
+        Verdict::pass()
+    }
+
+    fn finish(&self, role: Role, _: End, exchange: &mut Exchange) {
+        match (role, exchange.protocol()) {
+            (Role::Stream(endpoint), _) => self.endpoints.close(endpoint, exchange),
+            (Role::Post(endpoint), Some(Protocol::Mcp(mcp))) if exchange.status() >= Some(400) => {
+                for id in calls(mcp).filter_map(|call| call.id.as_ref()) {
+                    self.endpoints.take(endpoint, id, exchange);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl McpParser {
+    fn open_stream(&self, role: &mut Role, message: &Message<'_>, exchange: &mut Exchange) {
+        let is_free = matches!(role, Role::Call) || exchange.protocol().is_none();
+        if is_free && let Some(endpoint) = self.endpoints.open(message.data(), exchange) {
+            *role = Role::Stream(endpoint);
+            if exchange.protocol().is_none() {
+                exchange.claim_as(Protocol::Mcp(Mcp::default()));
+            }
+        }
+    }
+
+    fn read(&self, role: Role, message: &Message<'_>, exchange: &mut Exchange) {
+        let mut envelopes = Envelopes::default();
+        if !record::read(&mut envelopes, message, exchange) {
+            return;
+        }
+        for (position, envelope) in envelopes.list.iter().enumerate() {
+            if position == record::LIST {
+                return exchange.too_large();
+            }
+            if !envelope.is_answer() {
+                if message.is_streamed() {
+                    report_from_server(&envelope, exchange);
+                }
+                continue;
+            }
+            let call = answer(&envelope, message.is_streamed(), exchange);
+            if message.is_streamed() {
+                let id = record::scalar(envelope.id);
+                let posted = || match role {
+                    Role::Stream(endpoint) => self.endpoints.take(endpoint, id.as_ref()?, exchange),
+                    _ => None,
+                };
+                let mut answered = call.or_else(posted).unwrap_or_default();
+                answered.id = id;
+                envelope.answer(&mut answered, Room::of(exchange));
+                exchange.report(&Protocol::Mcp(answered));
+            }
+        }
+    }
+}
+
+/// Records an answer in the exchange's call that it belongs to. If the answer is `streamed`, gives
+/// that call's identity for its `message` event.
+fn answer(envelope: &Envelope<'_>, streamed: bool, exchange: &mut Exchange) -> Option<Mcp> {
+    let room = Room::of(exchange);
+    let Some(Protocol::Mcp(mcp)) = exchange.protocol_mut() else {
+        return None;
+    };
+    let id = record::scalar(envelope.id);
+    let is_its_call = |call: &Mcp| awaits_answer(call) && call.id == id;
+    if let Some(position) = mcp.batch.iter().position(is_its_call) {
+        let room = room.beside(mcp.batch.iter().flat_map(contents));
+        let call = &mut mcp.batch[position];
+        envelope.answer(call, room);
+        return streamed.then(|| identity(call));
+    }
+    // A server that refuses a request unread makes up an id, or gives none.
+    let is_refusal =
+        envelope.error.is_some() && (!streamed || (id.is_none() && awaits_answer(mcp)));
+    if is_its_call(mcp) || is_refusal || (!streamed && awaits_answer(mcp)) || is_unread(mcp) {
+        envelope.answer(mcp, room);
+        return streamed.then(|| identity(mcp));
+    }
+    None
+}
+
+/// Logs a server's own request or notification.
+fn report_from_server(envelope: &Envelope<'_>, exchange: &mut Exchange) {
+    if !envelope.method.is_string() {
+        return;
+    }
+    let message = |exchange: &Exchange| Protocol::Mcp(envelope.server_message(Room::of(exchange)));
+    if envelope.id.is_some() {
+        exchange.report(&message(exchange));
+    } else {
+        exchange.report_update(message);
+    }
+}
+
+/// The requests in a record that are owed an answer.
+fn calls(mcp: &Mcp) -> impl Iterator<Item = &Mcp> {
+    std::iter::once(mcp)
+        .chain(&mcp.batch)
+        .filter(|call| awaits_answer(call))
+}
+
+fn awaits_answer(call: &Mcp) -> bool {
+    call.method.is_some() && call.id.is_some()
+}
+
+/// Whether headers named the method of a body that could not be read for its id.
+fn is_unread(call: &Mcp) -> bool {
+    let is_request = |method: &str| !method.starts_with("notifications/");
+    call.id.is_none() && call.method().is_some_and(is_request)
+}
+
+/// What says which call an answer belongs to.
+fn identity(call: &Mcp) -> Mcp {
+    Mcp {
+        method: call.method.clone(),
+        id: call.id.clone(),
+        tool: call.tool.clone(),
+        resource: call.resource.clone(),
+        prompt: call.prompt.clone(),
+        ..Mcp::default()
+    }
+}
+
+fn contents(call: &Mcp) -> impl Iterator<Item = &Content> {
+    let message = call.error.iter().flat_map(|error| &error.message);
+    call.arguments.iter().chain(&call.result).chain(message)
+}

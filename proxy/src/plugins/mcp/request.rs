@@ -1,0 +1,104 @@
+//! Decides whether a request is MCP, and makes its record.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+
+use super::contents;
+use super::wire::{Envelope, Envelopes, set_target};
+use crate::pipeline::{Exchange, Request};
+use crate::plugins::json::Shape;
+use crate::plugins::record::{self, Room};
+use crate::plugins::rpc;
+use crate::session::Mcp;
+
+/// The record of an MCP request. One that is posted `to_endpoint` of a stream needs no other sign.
+pub(super) fn recognise(
+    request: &Request<'_>,
+    to_endpoint: bool,
+    exchange: &mut Exchange,
+) -> Option<Mcp> {
+    let version = request.header("mcp-protocol-version");
+    let is_certain = || {
+        to_endpoint
+            || request.header("mcp-session-id").is_some()
+            || request.header("mcp-method").is_some()
+    };
+    let is_post = request.method() == "POST";
+    let mut mcp = match request.body().filter(|_| is_post) {
+        Some(body) => {
+            if version.is_none() && !rpc::may_be_call(body) && !is_certain() {
+                return None;
+            }
+            let mut envelopes = Envelopes::default();
+            let is_json = envelopes.parse(body).is_ok();
+            // Clients send the version to their authorization server too, but not JSON-RPC.
+            let is_mcp = |envelope: Envelope<'_>| {
+                (version.is_some() && (envelope.is_rpc() || !is_json)) || envelope.is_only_mcp()
+            };
+            if !envelopes.list.iter().any(is_mcp) && !is_certain() {
+                return None;
+            }
+            if !is_json {
+                exchange.malformed();
+            }
+            from_body(&envelopes, exchange)
+        }
+        None if !is_post && !matches!(request.method(), "GET" | "DELETE") => return None,
+        None if is_certain() || (version.is_some() && !is_authorization(request)) => {
+            from_headers(request)
+        }
+        None => return None,
+    };
+    if mcp.version.is_none() {
+        mcp.version = version.and_then(record::name_from);
+    }
+    Some(mcp)
+}
+
+fn from_body(envelopes: &Envelopes<'_>, exchange: &mut Exchange) -> Mcp {
+    let room = Room::of(exchange);
+    let mut messages = envelopes.list.iter();
+    if !envelopes.is_array {
+        return messages.next().unwrap_or_default().client_message(room);
+    }
+    let mut batch: Vec<Mcp> = Vec::new();
+    for envelope in messages.by_ref().take(record::LIST) {
+        batch.push(envelope.client_message(room.beside(batch.iter().flat_map(contents))));
+    }
+    if messages.next().is_some() {
+        exchange.too_large();
+    }
+    Mcp {
+        batch,
+        ..Mcp::default()
+    }
+}
+
+/// Since 2026-07-28 headers repeat the method and its target. They count only if there is no body
+/// to read, because a server acts on the body.
+fn from_headers(request: &Request<'_>) -> Mcp {
+    let mut mcp = Mcp {
+        method: request.header("mcp-method").and_then(record::name_from),
+        ..Mcp::default()
+    };
+    let target = request.header("mcp-name").and_then(decode);
+    let target = || target.as_deref().map(Into::into);
+    set_target(&mut mcp, target, target);
+    mcp
+}
+
+fn decode(header: &str) -> Option<String> {
+    match header
+        .strip_prefix("=?base64?")
+        .and_then(|rest| rest.strip_suffix("?="))
+    {
+        Some(encoded) => String::from_utf8(BASE64.decode(encoded).ok()?).ok(),
+        None => Some(header.to_owned()),
+    }
+}
+
+/// Whether it is OAuth's discovery, or a request for a token.
+fn is_authorization(request: &Request<'_>) -> bool {
+    let is_form = |media: &str| media.starts_with("application/x-www-form-urlencoded");
+    request.path().contains("/.well-known/") || request.header("content-type").is_some_and(is_form)
+}
