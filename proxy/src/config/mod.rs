@@ -6,6 +6,8 @@ mod mistake;
 mod node;
 mod plugins;
 mod quantity;
+#[cfg(test)]
+mod tests;
 mod yaml;
 
 use std::fs::File;

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::node::Value;
 use super::{Mistake, Node};
 use crate::pipeline::{Mode, Pipeline, Plugin, Stage};
+use crate::plugins::{A2aParser, InferenceParser, McpParser};
 
 /// The plugins that a config may list.
 pub(crate) struct Registry(BTreeMap<String, Factory>);
@@ -17,7 +18,11 @@ type Factory = Box<dyn Fn(&Listed) -> Result<Stage, Mistake>>;
 impl Registry {
     /// The built-in plugins.
     pub(crate) fn new() -> Self {
-        Self(BTreeMap::new())
+        let mut registry = Self(BTreeMap::new());
+        registry.register("mcp", |()| Ok(McpParser::default()));
+        registry.register("a2a", |()| Ok(A2aParser::default()));
+        registry.register("inference", |()| Ok(InferenceParser));
+        registry
     }
 
     /// Adds a plugin, in place of any other of that name.
@@ -34,7 +39,7 @@ impl Registry {
         self.0.insert(name.to_owned(), Box::new(factory));
     }
 
-    pub(super) fn names(&self) -> Vec<&str> {
+    pub(crate) fn names(&self) -> Vec<&str> {
         self.0.keys().map(String::as_str).collect()
     }
 
@@ -71,7 +76,8 @@ pub(super) struct Listed {
 
 impl Listed {
     pub(super) fn defaults() -> Vec<Self> {
-        Vec::new()
+        let names = ["mcp", "a2a", "inference"];
+        names.map(|name| Self::named(name, 1)).into()
     }
 
     pub(super) fn read_all(node: &Node) -> Result<Vec<Self>, Mistake> {

@@ -5,6 +5,8 @@ mod json;
 mod log;
 mod queue;
 mod target;
+#[cfg(test)]
+mod tests;
 mod text;
 mod writer;
 

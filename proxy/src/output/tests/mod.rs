@@ -1,0 +1,57 @@
+mod delivery;
+mod json_form;
+mod text_form;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use crate::session::{Call, Direction, Mcp, Outcome, Peers, Protocol, Scalar, Shape, Workload};
+
+/// 2026-09-21T14:13:20.123456Z
+fn time() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_micros(1_790_000_000_123_456)
+}
+
+fn peers() -> Peers {
+    Peers {
+        workload: Arc::new(Workload {
+            id: "w1".into(),
+            name: "agent".into(),
+            container: Some("c0ffee".into()),
+        }),
+        direction: Direction::Outbound,
+        source: "10.0.0.2:40000".parse().unwrap(),
+        destination: "[2001:db8::1]:80".parse().unwrap(),
+        pid: Some(42),
+        process: Some("python3".into()),
+    }
+}
+
+fn call(protocol: Option<Protocol>) -> Call {
+    Call {
+        exchange: 7,
+        peers: Arc::new(peers()),
+        method: http::Method::POST,
+        host: Some("tools".into()),
+        path: "/mcp".into(),
+        protocol,
+    }
+}
+
+fn tool_call() -> Mcp {
+    Mcp {
+        method: Some("tools/call".into()),
+        id: Some(Scalar::Number(3.into())),
+        tool: Some("add".into()),
+        ..Mcp::default()
+    }
+}
+
+fn success() -> Outcome {
+    Outcome {
+        status: Some(200),
+        mode: Some(Shape::Streamed),
+        duration: Duration::from_micros(1_234_567),
+        ..Outcome::default()
+    }
+}

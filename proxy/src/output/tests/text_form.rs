@@ -1,0 +1,145 @@
+use super::*;
+use crate::output::text::Text;
+use crate::session::{
+    A2a, Action, Carried, Closed, Content, End, Event, Failure, Inference, Ruling, Usage,
+};
+
+#[test]
+fn lines_are_aligned() {
+    let tool = call(Some(Protocol::Mcp(tool_call())));
+    let model = call(Some(Protocol::Inference(Inference {
+        model: Some("small-model".into()),
+        finish_reason: Some("stop".into()),
+        usage: Some(Usage {
+            input_tokens: Some(1200),
+            output_tokens: Some(34),
+            ..Usage::default()
+        }),
+        ..Inference::default()
+    })));
+    let tunnel = Closed {
+        outcome: Carried::Tunnel,
+        sni: Some("example.com".into()),
+        bytes_sent: 517,
+        bytes_received: 2_400_000,
+        reason: None,
+    };
+    let lines = render(
+        false,
+        &[
+            Event::Attached(&tool.peers.workload, "--container"),
+            Event::Ready,
+            Event::Request(&tool),
+            Event::Response(&tool, &success()),
+            Event::Response(&model, &success()),
+            Event::Response(&call(None), &success()),
+            Event::Connection(&peers(), &tunnel),
+            Event::Dropped(2),
+        ],
+    );
+    let expected = "\
+14:13:20.123  agent        * attached   --container
+14:13:20.123  weir         * ready
+14:13:20.123  agent  #7    → mcp        tools/call add
+14:13:20.123  agent  #7    ← mcp        tools/call add                    ok                              1.2 s
+14:13:20.123  agent  #7    ← inference  small-model                       stop          1200 in, 34 out   1.2 s
+14:13:20.123  agent  #7    ← http       POST tools/mcp                    HTTP 200                        1.2 s
+14:13:20.123  agent        ~ tls        example.com:80                    tunnelled     ↑517 B ↓2.4 MB
+14:13:20.123  weir         * dropped    2 events that the log could not take
+";
+    assert_eq!(lines, expected, "\n{lines}");
+}
+
+#[test]
+fn a_failure_under_http_200_is_shown_as_one() {
+    let error = Some(Failure {
+        code: Some(Scalar::Number((-32602).into())),
+        message: None,
+    });
+    let failed_tool = Mcp {
+        is_error: Some(true),
+        ..tool_call()
+    };
+    for (protocol, words) in [
+        (Protocol::Mcp(failed_tool.clone()), "tool error"),
+        (
+            Protocol::Mcp(Mcp {
+                batch: vec![tool_call(), failed_tool],
+                ..Mcp::default()
+            }),
+            "tool error",
+        ),
+        (
+            Protocol::Mcp(Mcp {
+                error: error.clone(),
+                ..tool_call()
+            }),
+            "error -32602",
+        ),
+        (
+            Protocol::A2a(A2a {
+                state: Some("failed".into()),
+                ..A2a::default()
+            }),
+            "failed",
+        ),
+        (
+            Protocol::Inference(Inference {
+                error,
+                ..Inference::default()
+            }),
+            "error -32602",
+        ),
+    ] {
+        let line = render(true, &[Event::Response(&call(Some(protocol)), &success())]);
+        assert!(
+            line.contains(&format!("\x1b[1;31m{words}\x1b[0m")),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn an_early_end_and_verdicts_are_shown() {
+    let outcome = Outcome {
+        end: End::IdleTimeout,
+        verdicts: vec![Ruling {
+            plugin: "gate".into(),
+            action: Action::Deny,
+            rule: Some("no-add".into()),
+            reason: Some("sums are off".into()),
+            shadow: true,
+        }],
+        ..success()
+    };
+    let line = render(false, &[Event::Response(&call(None), &outcome)]);
+    assert!(line.contains("  idle timeout  "), "{line}");
+    assert!(
+        line.ends_with("gate: would deny no-add (sums are off)\n"),
+        "{line}"
+    );
+}
+
+#[test]
+fn traffic_cannot_forge_a_line_or_drive_the_terminal() {
+    let hostile = "a\r\n\x1b[2J\x7f\u{9b}\u{202e}\u{2066}\u{2028}é";
+    let call = call(Some(Protocol::Mcp(Mcp {
+        tool: Some(hostile.into()),
+        arguments: Some(Content::Text(hostile.repeat(1000))),
+        ..tool_call()
+    })));
+    let line = render(false, &[Event::Request(&call)]);
+    let escaped = r"a\r\n\u{1b}[2J\u{7f}\u{9b}\u{202e}\u{2066}\u{2028}é";
+    assert!(line.contains(&format!("tools/call {escaped}  ")), "{line}");
+    assert!(line.ends_with("…\n") && line.len() < 600, "{line}");
+    let is_plain = |character| matches!(character, ' '..='~' | '→' | 'é' | '…');
+    assert!(line.trim_end().chars().all(is_plain), "{line}");
+}
+
+fn render(colour: bool, events: &[Event<'_>]) -> String {
+    let (text, mut lines) = (Text::new(colour), Vec::new());
+    for event in events {
+        text.encode(*event, time(), &mut lines);
+    }
+    String::from_utf8(lines).unwrap()
+}
