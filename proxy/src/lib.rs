@@ -8,6 +8,7 @@ mod net;
 mod output;
 mod pipeline;
 mod plugins;
+mod relay;
 mod session;
 mod sse;
 

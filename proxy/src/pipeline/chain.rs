@@ -16,10 +16,10 @@ use crate::session::{Call, End, Events, Outcome, Peers, Uninspected};
 
 /// One exchange's way through the pipeline.
 ///
-/// Dropping it finishes the plugins and logs the `response` event, so that no path, not even
-/// cancellation, can skip either. Its futures are ready at once unless [`Pipeline::holds`].
+/// Dropping it [`finish`](Self::finish)es it, so that no path, not even cancellation, can skip that.
+/// Its futures are ready at once unless [`Pipeline::holds`].
 pub(crate) struct Chain {
-    /// `None` only while it is being dropped.
+    /// `None` once it has finished. Whatever is dispatched after that passes.
     run: RefCell<Option<Run>>,
     /// Here until the request is dispatched.
     head: RefCell<Option<Head>>,
@@ -93,7 +93,8 @@ impl Chain {
 
     /// Records that a body of this kind passes unseen, unless an enforcer had to see it.
     pub(crate) fn cannot_inspect(&self, kind: Bodies, reason: Uninspected) -> Result<(), Denial> {
-        self.with(|run| run.cannot_inspect(kind, reason))
+        self.with(|run| run.cannot_inspect(kind, reason).err())
+            .map_or(Ok(()), Err)
     }
 
     /// Fills in part of the `response` event.
@@ -101,9 +102,20 @@ impl Chain {
         self.with(|run| record(&mut run.exchange.outcome));
     }
 
-    /// Gives the reason for the end. The first one given stands.
-    pub(crate) fn end(&self, reason: End) {
-        self.with(|run| run.end(reason));
+    /// Ends the exchange, unless it has ended: finishes the plugins and logs the `response` event.
+    ///
+    /// A denial that was applied stands as the reason, whatever followed from it.
+    pub(crate) fn finish(&self, reason: End) {
+        let Some(mut run) = self.run.take() else {
+            return;
+        };
+        // The end is settled first: a verdict on a request that never came whole changes nothing.
+        run.end(reason);
+        if let Some(head) = self.head.take() {
+            run.call(&Input::Request(head.view(None)), EVERY_STAGE);
+        }
+        run.exchange.outcome.duration = self.started.elapsed();
+        run.finish();
     }
 
     async fn dispatch(&self, input: Input<'_>, stages: Range<usize>) -> Judged {
@@ -140,27 +152,14 @@ impl Chain {
         }
     }
 
-    fn with<T>(&self, act: impl FnOnce(&mut Run) -> T) -> T {
-        act(self
-            .run
-            .borrow_mut()
-            .as_mut()
-            .expect("only `drop` takes the run"))
+    fn with<T: Default>(&self, act: impl FnOnce(&mut Run) -> T) -> T {
+        self.run.borrow_mut().as_mut().map(act).unwrap_or_default()
     }
 }
 
 impl Drop for Chain {
     fn drop(&mut self) {
-        let Some(mut run) = self.run.take() else {
-            return;
-        };
-        // The end is settled first: a verdict on a request that never came whole changes nothing.
-        run.end(End::ClientDisconnected);
-        if let Some(head) = self.head.take() {
-            run.call(&Input::Request(head.view(None)), EVERY_STAGE);
-        }
-        run.exchange.outcome.duration = self.started.elapsed();
-        run.finish();
+        self.finish(End::ClientDisconnected);
     }
 }
 

@@ -120,8 +120,9 @@ impl fmt::Debug for Exchange {
 }
 
 /// How a JSON response is to be given to plugins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Claim {
+    #[default]
     None,
     Whole,
     Elements,

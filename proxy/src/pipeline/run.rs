@@ -36,7 +36,9 @@ struct Slot {
 }
 
 /// Where a dispatch stopped, and at which plugin.
+#[derive(Default)]
 pub(super) enum Flow {
+    #[default]
     Passed,
     Denied(Denial),
     Rewritten(usize, Bytes),

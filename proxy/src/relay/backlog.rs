@@ -1,0 +1,65 @@
+//! The slow-consumer policy's counters: output that a peer has not yet taken.
+
+use std::cell::Cell;
+
+use crate::limits::Limits;
+
+/// One stream's pending output. Its producer stops while there is no [`room`](Self::room).
+pub(super) struct Backlog {
+    bytes: Cell<usize>,
+    events: Cell<usize>,
+    taken: Cell<u64>,
+    max_bytes: usize,
+    max_events: usize,
+}
+
+impl Backlog {
+    pub(super) fn new(limits: &Limits) -> Self {
+        Self {
+            bytes: Cell::new(0),
+            events: Cell::new(0),
+            taken: Cell::new(0),
+            max_bytes: limits.pending_bytes.min(ENOUGH),
+            max_events: limits.pending_events,
+        }
+    }
+
+    /// How many more bytes may be produced.
+    pub(super) fn room(&self) -> usize {
+        if self.events.get() >= self.max_events {
+            return 0;
+        }
+        self.max_bytes.saturating_sub(self.bytes.get())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.bytes.get() == 0
+    }
+
+    /// All that the peer has ever taken. While it grows, the peer is making progress.
+    pub(super) fn taken(&self) -> u64 {
+        self.taken.get()
+    }
+
+    pub(super) fn add_bytes(&self, bytes: usize) {
+        self.bytes.update(|pending| pending + bytes);
+    }
+
+    /// Counts events among the pending bytes. They stay counted until all those bytes are taken.
+    pub(super) fn add_events(&self, events: usize) {
+        if !self.is_empty() {
+            self.events.update(|pending| pending + events);
+        }
+    }
+
+    pub(super) fn take(&self, bytes: usize) {
+        self.bytes.update(|pending| pending - bytes);
+        self.taken.update(|taken| taken + bytes as u64);
+        if self.is_empty() {
+            self.events.set(0);
+        }
+    }
+}
+
+/// A relay can wait, so it gains nothing from holding more than one good write, whatever it may.
+pub(super) const ENOUGH: usize = 64 << 10;

@@ -1,0 +1,255 @@
+//! A body that plugins get frame by frame.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use tokio::task::yield_now;
+
+use super::coding::{Coding, Decoder};
+use super::{Following, Pipe, Side, Stop, Transit};
+use crate::budget::Buffer;
+use crate::pipeline::{Bodies, Denial, EVERY_STAGE, Message};
+use crate::session::Uninspected;
+use crate::sse::{Found, Splitter};
+
+/// Splits a body as it passes. Under enforcement, a frame passes only once it has been judged.
+pub(super) struct Frames<'a> {
+    splitter: Splitter,
+    dispatcher: Dispatcher<'a>,
+    view: View,
+}
+
+/// How the splitter gets to see the body.
+enum View {
+    Plain,
+    Decoded(Box<Decoder>),
+    Lost,
+}
+
+impl<'a> Frames<'a> {
+    pub(super) fn events(transit: &'a Transit<'a>, coding: Coding) -> Result<Self, Denial> {
+        transit.chain.record(|outcome| outcome.frames = Some(0));
+        let splitter =
+            Splitter::events(transit.settings().limits.frame, &transit.link.shares.memory);
+        Self::new(transit, splitter, coding)
+    }
+
+    pub(super) fn elements(transit: &'a Transit<'a>, coding: Coding) -> Result<Self, Denial> {
+        let splitter =
+            Splitter::elements(transit.settings().limits.frame, &transit.link.shares.memory);
+        Self::new(transit, splitter, coding)
+    }
+
+    fn new(transit: &'a Transit<'a>, splitter: Splitter, coding: Coding) -> Result<Self, Denial> {
+        let dispatcher = Dispatcher {
+            transit,
+            stages: EVERY_STAGE,
+        };
+        let view = match Decoder::new(
+            coding,
+            &transit.link.shares.memory,
+            transit.settings().limits.frame,
+        ) {
+            Ok(decoder) => decoder.map_or(View::Plain, View::Decoded),
+            Err(reason) => dispatcher.miss(reason).map(|()| View::Lost)?,
+        };
+        Ok(Self {
+            splitter,
+            dispatcher,
+            view,
+        })
+    }
+
+    /// Gives the frames of a buffered event stream to the plugins at these positions.
+    pub(super) async fn replay(
+        transit: &'a Transit<'a>,
+        body: &[u8],
+        stages: Range<usize>,
+    ) -> Result<(), Denial> {
+        let mut frames = Self::events(transit, Coding::Identity)?;
+        frames.dispatcher.stages = stages;
+        frames.scan(body).await?;
+        frames.finish().await
+    }
+
+    /// Passes on the body, of which `read` has been read already.
+    pub(super) async fn carry(
+        &mut self,
+        pipe: &mut impl Pipe,
+        read: Vec<Bytes>,
+    ) -> Result<(), Stop> {
+        let transit = self.dispatcher.transit;
+        if transit.settings().pipeline.holds() {
+            return Box::pin(self.carry_judged(pipe, read)).await;
+        }
+        pipe.start(Following::Original).await?;
+        while let Some(data) = transit.listen(Side::Response, pipe).await? {
+            let events = self.scan(&data).await?;
+            pipe.write(data, events);
+        }
+        self.finish().await?;
+        pipe.finish();
+        Ok(())
+    }
+
+    async fn carry_judged(&mut self, pipe: &mut impl Pipe, read: Vec<Bytes>) -> Result<(), Stop> {
+        let transit = self.dispatcher.transit;
+        let mut held = Buffer::new(&transit.link.shares.memory);
+        let mut read = read.into_iter();
+        pipe.start(Following::Released).await?;
+        loop {
+            let mut data = match read.next() {
+                Some(data) => data,
+                None => match transit.listen(Side::Response, pipe).await? {
+                    Some(data) => data,
+                    None => break,
+                },
+            };
+            // Plain frames are released one by one. Compressed ones cannot be told apart on the wire.
+            if let View::Plain = self.view {
+                let mut rest = &data[..];
+                while let Some(found) = self.splitter.next(&mut rest) {
+                    self.dispatcher.dispatch(found).await?;
+                    let judged = data.slice(..data.len() - rest.len());
+                    let unjudged = data.slice(judged.len()..);
+                    release(pipe, &mut held, judged, 1).await?;
+                    data = unjudged;
+                    rest = &data[..];
+                }
+            } else {
+                self.scan(&data).await?;
+            }
+            let is_judged = !self.splitter.is_mid_frame() || matches!(self.view, View::Lost);
+            if is_judged || !self.hold(&mut held, &data)? {
+                release(pipe, &mut held, data, 0).await?;
+            }
+        }
+        self.finish().await?;
+        release(pipe, &mut held, Bytes::new(), 0).await?;
+        pipe.finish();
+        Ok(())
+    }
+
+    /// Keeps back part of a frame. False if it cannot, and no plugin insists.
+    fn hold(&self, held: &mut Buffer, data: &[u8]) -> Result<bool, Denial> {
+        // Twice the limit on a frame's fields leaves room for the names, line ends and comments.
+        let limit = self
+            .dispatcher
+            .transit
+            .settings()
+            .limits
+            .frame
+            .saturating_mul(2);
+        let stored = match held.len() + data.len() > limit {
+            true => Err(Uninspected::TooLarge),
+            false => held.extend(data).map_err(Uninspected::from),
+        };
+        stored.map_or_else(
+            |reason| self.dispatcher.miss(reason).map(|()| false),
+            |()| Ok(true),
+        )
+    }
+
+    /// Dispatches the frames that end in `data`, and says how many there were.
+    async fn scan(&mut self, mut data: &[u8]) -> Result<usize, Denial> {
+        match self.view {
+            View::Plain => {
+                self.dispatcher
+                    .dispatch_all(&mut self.splitter, &mut data)
+                    .await
+            }
+            View::Decoded(_) => Box::pin(self.scan_decoded(data)).await,
+            View::Lost => Ok(0),
+        }
+    }
+
+    async fn scan_decoded(&mut self, mut data: &[u8]) -> Result<usize, Denial> {
+        let (mut events, mut blocks) = (0, 0_u32);
+        while let View::Decoded(decoder) = &mut self.view {
+            match decoder.next(&mut data) {
+                Ok(Some(mut block)) => {
+                    events += self
+                        .dispatcher
+                        .dispatch_all(&mut self.splitter, &mut block)
+                        .await?
+                }
+                Ok(None) => break,
+                Err(reason) => {
+                    self.view = View::Lost;
+                    self.dispatcher.miss(reason)?;
+                }
+            }
+            blocks += 1;
+            if blocks % BLOCKS_A_TURN == 0 {
+                yield_now().await;
+            }
+        }
+        Ok(events)
+    }
+
+    async fn finish(&mut self) -> Result<(), Denial> {
+        match self.splitter.finish() {
+            Some(found) if !matches!(self.view, View::Lost) => {
+                self.dispatcher.dispatch(found).await
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Sends what was held and then `data`, which complete this many events.
+async fn release(
+    pipe: &mut impl Pipe,
+    held: &mut Buffer,
+    data: Bytes,
+    events: usize,
+) -> Result<(), Stop> {
+    pipe.release(Bytes::copy_from_slice(held)).await?;
+    held.clear();
+    pipe.release(data).await?;
+    pipe.write(Bytes::new(), events);
+    Ok(())
+}
+
+struct Dispatcher<'a> {
+    transit: &'a Transit<'a>,
+    stages: Range<usize>,
+}
+
+impl Dispatcher<'_> {
+    async fn dispatch_all(
+        &self,
+        splitter: &mut Splitter,
+        data: &mut &[u8],
+    ) -> Result<usize, Denial> {
+        let mut events = 0;
+        while let Some(found) = splitter.next(data) {
+            events += 1;
+            self.dispatch(found).await?;
+        }
+        Ok(events)
+    }
+
+    async fn dispatch(&self, found: Found<'_>) -> Result<(), Denial> {
+        let chain = &self.transit.chain;
+        chain.record(|outcome| outcome.frames = outcome.frames.map(|frames| frames + 1));
+        let message = match found {
+            Ok(frame) => Message {
+                data: frame.data,
+                event: frame.event,
+                id: frame.id,
+                streamed: true,
+                terminated: frame.terminated,
+            },
+            Err(reason) => return self.miss(reason),
+        };
+        chain.message(message, self.stages.clone()).await.map(drop)
+    }
+
+    fn miss(&self, reason: Uninspected) -> Result<(), Denial> {
+        self.transit.chain.cannot_inspect(Bodies::Json, reason)
+    }
+}
+
+/// One read can decode to megabytes. Other connections get a turn after each 256 KiB.
+const BLOCKS_A_TURN: u32 = 16;

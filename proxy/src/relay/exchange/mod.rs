@@ -1,0 +1,168 @@
+//! One request and its response on their way through the plugins, whatever carries them.
+//!
+//! While every plugin only observes, bodies move on as they arrive and plugins read a copy. Only a
+//! plugin that enforces or rewrites makes traffic wait.
+
+mod coding;
+mod frames;
+mod request;
+mod response;
+mod whole;
+
+use std::cell::Cell;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+
+pub(super) use self::request::RequestBody;
+pub(super) use self::response::ResponseBody;
+use super::Settings;
+use super::backlog::Backlog;
+use super::link::Link;
+use crate::pipeline::{Chain, Denial, Head};
+use crate::session::End;
+
+/// An exchange in flight. If nothing else ends it, dropping it does.
+pub(super) struct Transit<'a> {
+    pub(super) chain: Chain,
+    link: &'a Link,
+    /// For the request and the response: whether it is being read under the idle timer.
+    listening: [Cell<bool>; 2],
+    heard: Cell<u64>,
+}
+
+impl<'a> Transit<'a> {
+    pub(super) fn new(link: &'a Link, head: Head) -> Self {
+        let Settings {
+            pipeline, events, ..
+        } = link.settings();
+        Self {
+            chain: Chain::new(pipeline.clone(), events.clone(), link.peers.clone(), head),
+            link,
+            listening: Default::default(),
+            heard: Cell::new(0),
+        }
+    }
+
+    /// If the idle timer applies now: a count that any byte of a body raises.
+    ///
+    /// A body that is not being read, because its receiver is behind, is not idle.
+    pub(super) fn listening(&self, to_upstream: &Backlog, to_client: &Backlog) -> Option<u64> {
+        let mut sides = self.listening.iter().zip([to_upstream, to_client]);
+        let listens = sides.any(|(side, backlog)| side.get() && backlog.room() > 0);
+        listens.then_some(self.heard.get())
+    }
+
+    /// Reads the next piece of a body, under the idle timer.
+    async fn listen(&self, side: Side, pipe: &mut impl Pipe) -> Result<Option<Bytes>, Stop> {
+        self.listening[side as usize].set(true);
+        let read = pipe.read().await;
+        self.listening[side as usize].set(false);
+        self.heard.update(|heard| heard + 1);
+        read
+    }
+
+    fn settings(&self) -> &Settings {
+        self.link.settings()
+    }
+}
+
+impl Drop for Transit<'_> {
+    fn drop(&mut self) {
+        if self.link.worker.is_stopping() {
+            self.chain.finish(End::Shutdown);
+        }
+    }
+}
+
+/// One direction of an exchange: a head and a body, coming from one peer and going to the other.
+pub(super) trait Pipe {
+    /// The next piece of the body, or `None` after the last. It waits while the receiver is behind.
+    async fn read(&mut self) -> Result<Option<Bytes>, Stop>;
+
+    /// Sends the head, and says what will follow it.
+    async fn start(&mut self, body: Following) -> Result<(), Stop>;
+
+    /// Sends a piece of the body, which holds this many events.
+    fn write(&mut self, data: Bytes, events: usize);
+
+    /// Waits until the receiver has room, and says for how many bytes.
+    async fn room(&mut self) -> Result<usize, Stop>;
+
+    /// Ends the body, with its trailers.
+    fn finish(&mut self);
+
+    /// Sends what was held back, no faster than the receiver takes it.
+    async fn release(&mut self, mut data: Bytes) -> Result<(), Stop> {
+        while !data.is_empty() {
+            let room = self.room().await?;
+            self.write(data.split_to(room.min(data.len())), 0);
+        }
+        Ok(())
+    }
+}
+
+/// What follows a head.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Following {
+    /// Each piece as it is read, so the pipe may pass on the very bytes that carried it.
+    Original,
+    /// The same body, but only as much of it as is written.
+    Released,
+    /// Another body, of this length and uncompressed.
+    Replacement(usize),
+}
+
+/// Why a direction did not reach its end.
+pub(super) enum Stop {
+    /// The peer closed, failed, or broke HTTP's framing.
+    Broken,
+    Denied(Box<Denial>),
+}
+
+impl From<Denial> for Stop {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(Box::new(denial))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Request,
+    Response,
+}
+
+/// The body of the 403 that a denial is answered with.
+pub(super) fn denial_body(Denial(message): &Denial) -> String {
+    serde_json::json!({"error": {"type": "denied", "message": message}}).to_string()
+}
+
+/// Passes on the rest of a body that no plugin reads.
+async fn relay(pipe: &mut impl Pipe) -> Result<(), Stop> {
+    while let Some(data) = pipe.read().await? {
+        pipe.write(data, 0);
+    }
+    pipe.finish();
+    Ok(())
+}
+
+/// The type and subtype of `Content-Type`, in whatever case the peer chose.
+fn media_type(headers: &HeaderMap) -> &[u8] {
+    let value = headers
+        .get(CONTENT_TYPE)
+        .map_or(&[][..], |value| value.as_bytes());
+    let end = value.iter().position(|byte| matches!(byte, b';' | b','));
+    value[..end.unwrap_or(value.len())].trim_ascii()
+}
+
+/// Headers that describe a body, and are false of its replacement.
+pub(super) const OF_THE_ORIGINAL: &[&str] = &[
+    "content-digest",
+    "content-encoding",
+    "content-length",
+    "content-md5",
+    "etag",
+    "trailer",
+    "transfer-encoding",
+];

@@ -1,0 +1,61 @@
+//! A request's way to upstream.
+
+use http::HeaderMap;
+
+use super::coding::Coding;
+use super::whole::{Copied, Whole};
+use super::{Following, Pipe, Side, Stop, Transit, media_type, relay};
+use crate::pipeline::{Bodies, Pipeline};
+
+/// What is to be done with a request's body.
+pub(in crate::relay) struct RequestBody {
+    wanted: Bodies,
+    coding: Coding,
+}
+
+impl RequestBody {
+    pub(in crate::relay) fn plan(pipeline: &Pipeline, headers: &HeaderMap, is_empty: bool) -> Self {
+        // These go on for as long as the client likes, and may wait for answers as they go.
+        let is_stream = || {
+            let media_type = media_type(headers).to_ascii_lowercase();
+            STREAMS.iter().any(|stream| media_type.starts_with(stream))
+        };
+        let wanted = match pipeline.bodies() {
+            _ if is_empty => Bodies::None,
+            Bodies::Json if !pipeline.enforces() && is_stream() => Bodies::None,
+            wanted => wanted,
+        };
+        let coding = Coding::of(headers);
+        Self { wanted, coding }
+    }
+
+    /// Dispatches the request and passes it on.
+    pub(in crate::relay) async fn carry(
+        self,
+        transit: &Transit<'_>,
+        pipe: &mut impl Pipe,
+    ) -> Result<(), Stop> {
+        if self.wanted == Bodies::None {
+            transit.chain.request(None).await?;
+            pipe.start(Following::Original).await?;
+            return relay(pipe).await;
+        }
+        let mut whole = Whole::new(transit, Side::Request, self.coding, self.wanted);
+        let rewritten = match whole.copy(pipe).await? {
+            Copied::All(body) => transit.chain.request(Some(&body)).await?,
+            Copied::Unwanted => transit.chain.request(None).await?,
+            Copied::Missed(kind, reason) => {
+                let seen = transit.chain.request(None).await;
+                transit.chain.cannot_inspect(kind, reason)?;
+                seen?
+            }
+        };
+        whole.pass_on(pipe, rewritten).await
+    }
+}
+
+const STREAMS: &[&[u8]] = &[
+    b"application/grpc",
+    b"application/x-ndjson",
+    b"application/jsonl",
+];

@@ -1,0 +1,163 @@
+//! A response's way to the client: streamed, buffered or relayed, as its `Content-Type` says.
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+
+use super::coding::Coding;
+use super::frames::Frames;
+use super::whole::{Copied, Whole};
+use super::{Following, Pipe, Side, Stop, Transit, media_type, relay};
+use crate::pipeline::{Bodies, Claim, EVERY_STAGE, Message, Response};
+use crate::session::{Shape, Uninspected};
+
+/// What is to be done with a response's body.
+pub(in crate::relay) struct ResponseBody {
+    reading: Reading,
+    coding: Coding,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    Events,
+    /// A plugin rewrites whole bodies.
+    BufferedEvents,
+    Json,
+    Elements,
+    Not,
+}
+
+impl ResponseBody {
+    /// Dispatches the response's head.
+    pub(in crate::relay) async fn plan(
+        transit: &Transit<'_>,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Result<Self, Stop> {
+        let chain = &transit.chain;
+        if chain.awaits_request() {
+            transit.listening[Side::Request as usize].set(false);
+            chain.request(None).await?;
+            chain.cannot_inspect(Bodies::Json, Uninspected::Incomplete)?;
+        }
+        let claim = chain.response(Response { status, headers }).await?;
+        let media_type = media_type(headers);
+        let (reading, shape) = if media_type.eq_ignore_ascii_case(b"text/event-stream") {
+            match transit.settings().pipeline.rewrites() {
+                true => (Reading::BufferedEvents, Shape::Buffered),
+                false => (Reading::Events, Shape::Streamed),
+            }
+        } else if claim == Claim::None || !is_json(media_type) {
+            (Reading::Not, Shape::Relayed)
+        } else if claim == Claim::Elements && status.is_success() {
+            (Reading::Elements, Shape::Relayed)
+        } else {
+            (Reading::Json, Shape::Buffered)
+        };
+        chain.record(|outcome| outcome.mode = Some(shape));
+        let coding = Coding::of(headers);
+        Ok(Self { reading, coding })
+    }
+
+    pub(in crate::relay) fn is_event_stream(&self) -> bool {
+        matches!(self.reading, Reading::Events | Reading::BufferedEvents)
+    }
+
+    /// Passes the response on, and dispatches its messages.
+    pub(in crate::relay) async fn carry(
+        self,
+        transit: &Transit<'_>,
+        pipe: &mut impl Pipe,
+    ) -> Result<(), Stop> {
+        // Each way is boxed, so that an exchange holds the state of the one that it takes.
+        match self.reading {
+            Reading::Events => {
+                Box::pin(async {
+                    Frames::events(transit, self.coding)?
+                        .carry(pipe, Vec::new())
+                        .await
+                })
+                .await
+            }
+            Reading::Elements => {
+                Box::pin(async {
+                    Frames::elements(transit, self.coding)?
+                        .carry(pipe, Vec::new())
+                        .await
+                })
+                .await
+            }
+            Reading::BufferedEvents => Box::pin(buffer_events(transit, self.coding, pipe)).await,
+            Reading::Json => Box::pin(buffer_json(transit, self.coding, pipe)).await,
+            Reading::Not => {
+                pipe.start(Following::Original).await?;
+                relay(pipe).await
+            }
+        }
+    }
+}
+
+async fn buffer_json(
+    transit: &Transit<'_>,
+    coding: Coding,
+    pipe: &mut impl Pipe,
+) -> Result<(), Stop> {
+    let mut whole = Whole::new(transit, Side::Response, coding, Bodies::All);
+    let rewritten = match whole.copy(pipe).await? {
+        Copied::All(body) => {
+            transit
+                .chain
+                .message(Message::whole(&body), EVERY_STAGE)
+                .await?
+        }
+        Copied::Unwanted => None,
+        Copied::Missed(_, reason) => {
+            transit.chain.cannot_inspect(Bodies::Json, reason)?;
+            None
+        }
+    };
+    whole.pass_on(pipe, rewritten).await
+}
+
+/// Gives an event stream whole to each plugin that rewrites, and in frames to those around them.
+async fn buffer_events(
+    transit: &Transit<'_>,
+    coding: Coding,
+    pipe: &mut impl Pipe,
+) -> Result<(), Stop> {
+    let mut whole = Whole::new(transit, Side::Response, coding, Bodies::All);
+    let original = match whole.copy(pipe).await? {
+        Copied::All(body) => body,
+        Copied::Unwanted => return whole.pass_on(pipe, None).await,
+        Copied::Missed(_, reason) => {
+            transit.chain.cannot_inspect(Bodies::Json, reason)?;
+            transit
+                .chain
+                .record(|outcome| outcome.mode = Some(Shape::Streamed));
+            return Frames::events(transit, coding)?
+                .carry(pipe, whole.into_held())
+                .await;
+        }
+    };
+    let mut rewritten: Option<Bytes> = None;
+    let mut first = 0;
+    for rewriter in transit.settings().pipeline.rewriter_positions() {
+        let body = rewritten.as_ref().unwrap_or(&original);
+        Frames::replay(transit, body, first..rewriter).await?;
+        first = rewriter + 1;
+        let replacement = transit
+            .chain
+            .message(Message::whole(body), rewriter..first)
+            .await?;
+        rewritten = replacement.or(rewritten);
+    }
+    let body = rewritten.as_ref().unwrap_or(&original);
+    Frames::replay(transit, body, first..EVERY_STAGE.end).await?;
+    whole.pass_on(pipe, rewritten).await
+}
+
+fn is_json(media_type: &[u8]) -> bool {
+    let suffix = media_type
+        .last_chunk::<5>()
+        .map(|suffix| suffix.map(|byte| byte.to_ascii_lowercase()));
+    matches!(suffix.as_ref(), Some(b"/json" | b"+json"))
+}

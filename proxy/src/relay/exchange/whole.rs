@@ -1,0 +1,172 @@
+//! A body that plugins get in one piece.
+
+use bytes::Bytes;
+
+use super::coding::{Coding, Decoder};
+use super::{Following, Pipe, Side, Stop, Transit, relay};
+use crate::budget::Buffer;
+use crate::pipeline::Bodies;
+use crate::session::Uninspected;
+
+/// Copies a body as it passes, or holds it back if plugins must judge it first.
+pub(super) struct Whole<'a> {
+    transit: &'a Transit<'a>,
+    side: Side,
+    coding: Coding,
+    wanted: Bodies,
+    holds: bool,
+    /// What has been read and not written.
+    held: Vec<Bytes>,
+}
+
+pub(super) enum Copied {
+    /// The body, decoded.
+    All(Bytes),
+    /// It is empty, or of a kind that no plugin wants.
+    Unwanted,
+    /// It cannot be inspected. Plugins that want this kind of body have missed it.
+    Missed(Bodies, Uninspected),
+}
+
+impl<'a> Whole<'a> {
+    pub(super) fn new(
+        transit: &'a Transit<'a>,
+        side: Side,
+        coding: Coding,
+        wanted: Bodies,
+    ) -> Self {
+        Self {
+            transit,
+            side,
+            coding,
+            wanted,
+            holds: transit.settings().pipeline.holds(),
+            held: Vec::new(),
+        }
+    }
+
+    /// Reads the body to its end, or to where a copy is of no more use.
+    pub(super) async fn copy(&mut self, pipe: &mut impl Pipe) -> Result<Copied, Stop> {
+        if !self.holds {
+            pipe.start(Following::Original).await?;
+        }
+        let mut copy = Buffer::new(&self.transit.link.shares.memory);
+        // Unknown until a byte that is not white space.
+        let mut kind = None;
+        let given_up = loop {
+            let Some(data) = self.read(pipe, &copy).await? else {
+                break None;
+            };
+            if self.coding == Coding::Identity {
+                kind = kind.or_else(|| kind_of(&data));
+            }
+            let stored = match self.store(&mut copy, &data, kind) {
+                Some(given_up) if self.holds => {
+                    self.held.push(data);
+                    break Some(given_up);
+                }
+                stored => stored,
+            };
+            if !self.holds {
+                pipe.write(data, 0);
+            }
+            if stored.is_some() {
+                break stored;
+            }
+        };
+        let body = Bytes::from_owner(copy);
+        if self.holds {
+            self.held.insert(0, body.clone());
+        }
+        Ok(given_up.unwrap_or_else(|| self.decode(body)))
+    }
+
+    /// Sends what is held, or its replacement, and relays what has not been read.
+    pub(super) async fn pass_on(
+        self,
+        pipe: &mut impl Pipe,
+        rewritten: Option<Bytes>,
+    ) -> Result<(), Stop> {
+        if self.holds {
+            let length = rewritten.as_ref().map(Bytes::len);
+            pipe.start(length.map_or(Following::Released, Following::Replacement))
+                .await?;
+            for piece in rewritten.map_or(self.held, |body| vec![body]) {
+                pipe.release(piece).await?;
+            }
+        }
+        if let Side::Response = self.side {
+            while let Some(data) = self.transit.listen(Side::Response, pipe).await? {
+                pipe.write(data, 0);
+            }
+        }
+        relay(pipe).await
+    }
+
+    pub(super) fn into_held(self) -> Vec<Bytes> {
+        self.held
+    }
+
+    async fn read(&self, pipe: &mut impl Pipe, copy: &[u8]) -> Result<Option<Bytes>, Stop> {
+        // A request that costs nothing yet may take its time, as it could without Weir.
+        if matches!(self.side, Side::Request) && copy.is_empty() && !self.holds {
+            return pipe.read().await;
+        }
+        self.transit.listen(self.side, pipe).await
+    }
+
+    /// Adds to the copy, or says why that is given up.
+    fn store(&self, copy: &mut Buffer, data: &[u8], kind: Option<Bodies>) -> Option<Copied> {
+        let kind = kind.unwrap_or(Bodies::Json);
+        let is_late = matches!(self.side, Side::Request) && !self.transit.chain.awaits_request();
+        if kind > self.wanted || is_late {
+            return Some(Copied::Unwanted);
+        }
+        let stored = match self.coding {
+            Coding::Unknown => Err(Uninspected::UnknownCoding),
+            _ if copy.len() + data.len() > self.transit.settings().limits.body => {
+                Err(Uninspected::TooLarge)
+            }
+            _ => copy.extend(data).map_err(Uninspected::from),
+        };
+        stored.err().map(|reason| Copied::Missed(kind, reason))
+    }
+
+    fn decode(&self, body: Bytes) -> Copied {
+        if body.is_empty() {
+            return Copied::Unwanted;
+        }
+        let memory = &self.transit.link.shares.memory;
+        let limit = self.transit.settings().limits.body;
+        let decoded = Decoder::new(self.coding, memory, limit).and_then(|decoder| {
+            let Some(mut decoder) = decoder else {
+                return Ok(Copied::All(body));
+            };
+            let (mut input, mut decoded) = (&body[..], Buffer::new(memory));
+            let mut kind = None;
+            while let Some(block) = decoder.next(&mut input)? {
+                kind = kind.or_else(|| kind_of(block));
+                if kind > Some(self.wanted) {
+                    return Ok(Copied::Unwanted);
+                } else if decoded.len() + block.len() > limit {
+                    return Err(Uninspected::TooLarge);
+                }
+                decoded.extend(block)?;
+            }
+            Ok(Copied::All(Bytes::from_owner(decoded)))
+        });
+        decoded.unwrap_or_else(|reason| Copied::Missed(Bodies::Json, reason))
+    }
+}
+
+/// The narrowest need that covers a body with this beginning.
+fn kind_of(beginning: &[u8]) -> Option<Bodies> {
+    // Some servers skip a byte order mark, so it must not hide JSON.
+    let is_padding = |byte: &&u8| byte.is_ascii_whitespace() || matches!(byte, 0xEF | 0xBB | 0xBF);
+    let first = beginning.iter().find(|byte| !is_padding(byte))?;
+    Some(if matches!(first, b'{' | b'[') {
+        Bodies::Json
+    } else {
+        Bodies::All
+    })
+}

@@ -1,0 +1,68 @@
+//! Reads and edits an HTTP/1 head as the bytes that it is.
+
+use bytes::Bytes;
+
+/// Whether a server could take the request to end elsewhere than hyper does (RFC 9112, 6.3).
+pub(super) fn is_ambiguous(head: &[u8]) -> bool {
+    let mut lengths = values(head, "content-length");
+    let Some(first) = lengths.next() else {
+        return false;
+    };
+    lengths.any(|other| other != first) || values(head, "transfer-encoding").next().is_some()
+}
+
+/// The head as hyper is to parse it. Servers accept targets that hyper's `Uri` does not, such as
+/// one with quotes in its query, so those bytes are percent-encoded.
+pub(super) fn with_plain_target(head: &Bytes) -> Bytes {
+    let head = head.slice(head.len() - head.trim_ascii_start().len()..);
+    let line = lines(&head).next().unwrap_or_default();
+    let is_odd = |byte: u8| matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..);
+    if !line.iter().copied().any(is_odd) {
+        return head;
+    }
+    let mut plain = Vec::with_capacity(head.len());
+    for &byte in line {
+        match is_odd(byte) {
+            true => plain.extend(format!("%{byte:02X}").bytes()),
+            false => plain.push(byte),
+        }
+    }
+    plain.extend(&head[line.len()..]);
+    plain.into()
+}
+
+/// The status of a response that another will follow.
+pub(super) fn interim_status(head: &[u8]) -> Option<&[u8]> {
+    let status = head.get("HTTP/1.1 ".len()..)?.get(..3)?;
+    (status[0] == b'1' && status != b"101").then_some(status)
+}
+
+/// The head for an uncompressed body of `length` bytes that replaces the original.
+pub(super) fn for_replacement(head: &[u8], length: usize) -> Vec<u8> {
+    let describes_original = |line: &[u8]| {
+        let mut names = crate::relay::exchange::OF_THE_ORIGINAL.iter();
+        names.any(|name| value(line, name).is_some())
+    };
+    let kept =
+        lines(head).filter(|line| !line.trim_ascii().is_empty() && !describes_original(line));
+    let mut edited: Vec<u8> = kept.flatten().copied().collect();
+    edited.extend(format!("Content-Length: {length}\r\n\r\n").bytes());
+    edited
+}
+
+fn values<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    lines(head).filter_map(move |line| value(line, name))
+}
+
+fn value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let (start, rest) = line.split_at_checked(name.len())?;
+    let value = rest.trim_ascii_start().strip_prefix(b":")?;
+    start
+        .eq_ignore_ascii_case(name.as_bytes())
+        .then(|| value.trim_ascii())
+}
+
+/// Each line, with its line end.
+fn lines(mut head: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || head.split_off(..=memchr::memchr(b'\n', head)?))
+}

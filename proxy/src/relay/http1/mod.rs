@@ -1,0 +1,289 @@
+//! HTTP/1.0 and 1.1: one exchange at a time, with the original bytes passed on.
+
+mod drive;
+mod head;
+mod parse;
+mod pipe;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::EXPECT;
+use http::{Method, StatusCode};
+use socket2::SockRef;
+use tokio::time::timeout;
+
+use self::drive::{Answer, State};
+use self::parse::Framing;
+use self::pipe::{Message, Role};
+use super::backlog::ENOUGH;
+use super::exchange::{RequestBody, ResponseBody, Stop, Transit};
+use super::link::Legs;
+use super::sniff::{Sniffed, Sniffer};
+use super::watchdog::Watchdog;
+use crate::pipeline::Head;
+use crate::session::Carried;
+
+/// What becomes of the connection.
+pub(super) enum Next {
+    /// It waits for another request.
+    Exchange,
+    /// It has stopped being HTTP that Weir can follow, or a peer has closed it.
+    Unparsed,
+    /// Both peers have agreed on another protocol.
+    Upgraded,
+    Refuse(Refusal),
+    /// It is closed in the orderly way.
+    Close,
+    /// It is reset, once the client has what it was sent.
+    Cut,
+    /// It is reset at once.
+    Abort,
+}
+
+/// Why Weir answers for itself, and then closes.
+pub(super) enum Refusal {
+    HeadTooLarge,
+    AmbiguousLength,
+    Malformed,
+    /// With the body of the answer.
+    Denied(String),
+}
+
+/// Carries the request whose head is the first `length` bytes of the client's input, and its
+/// response. Upstream has been sent `forwarded` bytes of it.
+pub(super) async fn exchange(
+    legs: &Legs,
+    watchdog: &mut Watchdog,
+    length: usize,
+    forwarded: usize,
+) -> Next {
+    let state = State::default();
+    let (head, body, mut request) = match open(legs, &state, length, forwarded) {
+        Ok(opened) => opened,
+        Err(next) => return next,
+    };
+    let method = head.method.clone();
+    let transit = Transit::new(&legs.link, head);
+    // Boxed and owning its pipe, so that all of it is freed as soon as the request is sent.
+    let sending = Box::pin(async {
+        let sent = body.carry(&transit, &mut request).await;
+        drop(request);
+        sent
+    });
+    let answering = pin!(answer(legs, &transit, &state, &method));
+    drive::drive(legs, &transit, &state, watchdog, sending, answering).await
+}
+
+fn open<'a>(
+    legs: &'a Legs,
+    state: &'a State,
+    length: usize,
+    forwarded: usize,
+) -> Result<(Head, RequestBody, Message<'a>), Next> {
+    let Legs {
+        client,
+        upstream,
+        link,
+    } = legs;
+    let pipeline = &link.settings().pipeline;
+    let bytes = client.take(length);
+    if head::is_ambiguous(&bytes) {
+        return Err(Next::Refuse(Refusal::AmbiguousLength));
+    }
+    let Some((parts, framing)) = parse::request(head::with_plain_target(&bytes)) else {
+        if pipeline.holds() {
+            return Err(Next::Refuse(Refusal::Malformed));
+        }
+        link.note("malformed request: the rest was not inspected");
+        upstream.queue(&bytes[forwarded..]);
+        return Err(Next::Unparsed);
+    };
+    let body = RequestBody::plan(
+        pipeline,
+        &parts.headers,
+        matches!(framing, Framing::Length(0)),
+    );
+    let expectation = parts.headers.get(EXPECT);
+    let role = match expectation
+        .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
+    {
+        true => Role::ExpectantRequest,
+        false => Role::Request,
+    };
+    let message = Message::new(
+        role,
+        client,
+        upstream,
+        &state.request,
+        bytes.slice(forwarded..),
+        framing,
+    );
+    let head = Head {
+        method: parts.method,
+        uri: parts.uri,
+        headers: parts.headers,
+    };
+    Ok((head, body, message))
+}
+
+async fn answer(
+    legs: &Legs,
+    transit: &Transit<'_>,
+    state: &State,
+    method: &Method,
+) -> Result<Answer, Stop> {
+    let (answer, body, mut message) = Box::pin(read_response(legs, transit, state, method)).await?;
+    body.carry(transit, &mut message).await?;
+    Ok(answer)
+}
+
+async fn read_response<'a>(
+    legs: &'a Legs,
+    transit: &Transit<'_>,
+    state: &'a State,
+    method: &Method,
+) -> Result<(Answer, ResponseBody, Message<'a>), Stop> {
+    let Legs {
+        client,
+        upstream,
+        link,
+    } = legs;
+    let bytes = read_final_head(legs, state).await?;
+    let Some((parts, framing)) = parse::response(bytes.clone(), method) else {
+        if !link.settings().pipeline.holds() {
+            client.queue(&bytes);
+        }
+        return Err(Stop::Broken);
+    };
+    let is_upgrade = parts.status == StatusCode::SWITCHING_PROTOCOLS
+        || (method == Method::CONNECT && parts.status.is_success());
+    state
+        .is_close_delimited
+        .set(matches!(framing, Framing::UntilClose));
+    let message = Message::new(
+        Role::Response,
+        upstream,
+        client,
+        &state.response,
+        bytes,
+        framing,
+    );
+    let body = ResponseBody::plan(transit, parts.status, &parts.headers).await?;
+    if body.is_event_stream() {
+        // Left to itself, the kernel would buffer megabytes for a client that has stopped reading.
+        let _ = SockRef::from(upstream.socket()).set_recv_buffer_size(STREAM_RECEIVE_BUFFER);
+    }
+    Ok((
+        if is_upgrade {
+            Answer::Upgrade
+        } else {
+            Answer::Final
+        },
+        body,
+        message,
+    ))
+}
+
+/// Passes on interim responses as they come, and returns the head that follows them.
+async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
+    let Legs {
+        client,
+        upstream,
+        link,
+    } = legs;
+    let limit = link.settings().limits.headers;
+    let mut sniffer = Sniffer::response();
+    poll_fn(|cx| {
+        loop {
+            let sniffed = sniffer.sniff(&upstream.input());
+            match sniffed {
+                Sniffed::Head(length) if length <= limit => {
+                    let bytes = upstream.take(length);
+                    match head::interim_status(&bytes) {
+                        None => return Poll::Ready(Ok(bytes)),
+                        Some(b"100") if state.request.is_continued.take() => {}
+                        Some(_) => client.queue(&bytes),
+                    }
+                    sniffer = Sniffer::response();
+                }
+                Sniffed::Undecided | Sniffed::PartialHead if upstream.input().len() < limit => {
+                    // As in a body, the driver polls again when a flush has made room.
+                    if client.backlog.room() == 0 {
+                        return Poll::Pending;
+                    }
+                    ready!(upstream.poll_read(cx, client.backlog.room()))
+                        .map_err(|_| Stop::Broken)?;
+                }
+                _ => return Poll::Ready(Err(Stop::Broken)),
+            }
+        }
+    })
+    .await
+}
+
+/// Answers in upstream's place, and closes.
+pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
+    let Legs {
+        client,
+        upstream,
+        link,
+    } = legs;
+    let bad = |status, reason: &str| {
+        link.carried_as(Carried::Refused);
+        link.note(reason);
+        reply(
+            status,
+            "text/plain",
+            &format!("refused by Weir: {reason}\n"),
+            false,
+        )
+    };
+    client.queue_owned(match refusal {
+        Refusal::HeadTooLarge => bad(
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            "the request's head is over limits.headers",
+        ),
+        Refusal::AmbiguousLength => bad(
+            StatusCode::BAD_REQUEST,
+            "the request has conflicting lengths",
+        ),
+        Refusal::Malformed => bad(StatusCode::BAD_REQUEST, "the request is malformed"),
+        Refusal::Denied(body) => denied(&body, false),
+    });
+    upstream.close();
+    upstream.send_fin();
+    // Closing on unread input sends a reset, which can overtake the answer.
+    let linger = async {
+        client.flush().await;
+        client.close();
+        client.send_fin();
+        while poll_fn(|cx| client.poll_read(cx, ENOUGH)).await.is_ok() {
+            client.take(usize::MAX);
+        }
+    };
+    let _ = timeout(LINGER, linger).await;
+}
+
+fn denied(body: &str, keep_alive: bool) -> Bytes {
+    reply(StatusCode::FORBIDDEN, "application/json", body, keep_alive)
+}
+
+fn reply(status: StatusCode, media_type: &str, body: &str, keep_alive: bool) -> Bytes {
+    let close = if keep_alive {
+        ""
+    } else {
+        "Connection: close\r\n"
+    };
+    let length = body.len();
+    format!("HTTP/1.1 {status}\r\nContent-Type: {media_type}\r\nContent-Length: {length}\r\n{close}\r\n{body}").into()
+}
+
+/// The kernel doubles it. That still lets a stream run at 2 MB/s over a round trip of 100 ms.
+const STREAM_RECEIVE_BUFFER: usize = 128 << 10;
+
+/// Long enough for a client to finish sending and read why it was refused.
+const LINGER: Duration = Duration::from_secs(5);

@@ -1,0 +1,89 @@
+//! A connection's identity and its account, which is rendered when it ends.
+
+use std::cell::RefCell;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::wire::Wire;
+use super::worker::{Admitted, Worker};
+use super::{Settings, Shares};
+use crate::budget::Lease;
+use crate::net::Network;
+use crate::session::{Carried, Closed, End, Event, Peers};
+
+/// What a connection's tasks share. Dropping it logs the `connection` event, on every path.
+pub(super) struct Link {
+    pub(super) worker: Rc<Worker>,
+    pub(super) peers: Arc<Peers>,
+    pub(super) network: Arc<dyn Network>,
+    pub(super) shares: Shares,
+    pub(super) closed: RefCell<Closed>,
+    serial: u64,
+    _place: Lease,
+}
+
+impl Link {
+    pub(super) fn new(worker: Rc<Worker>, serial: u64, admitted: Admitted) -> (Self, TcpStream) {
+        let link = Self {
+            worker,
+            peers: Arc::new(admitted.accepted.peers),
+            network: admitted.accepted.network,
+            shares: admitted.shares,
+            closed: RefCell::default(),
+            serial,
+            _place: admitted.place,
+        };
+        (link, admitted.accepted.client)
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.worker.settings
+    }
+
+    pub(super) fn carried_as(&self, outcome: Carried) {
+        self.closed.borrow_mut().outcome = outcome;
+    }
+
+    /// Says what went wrong. The first reason stands, since later ones follow from it.
+    pub(super) fn note(&self, reason: impl Into<String>) {
+        let mut closed = self.closed.borrow_mut();
+        closed.reason.get_or_insert_with(|| reason.into());
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if self.worker.is_stopping() {
+            self.note(End::Shutdown.as_str());
+        }
+        let closed = self.closed.take();
+        let event = Event::Connection(&self.peers, &closed);
+        self.settings().events.emit(event);
+        self.worker.forget(self.serial);
+    }
+}
+
+/// A connection with both its legs open.
+pub(super) struct Legs {
+    pub(super) client: Wire,
+    pub(super) upstream: Wire,
+    pub(super) link: Link,
+}
+
+impl Legs {
+    /// How much of what it was sent the client has yet to read, if the kernel will say.
+    pub(super) fn unread_by_client(&self) -> Option<u32> {
+        let socket = self.client.socket();
+        let (client, listener) = (socket.peer_addr().ok()?, socket.local_addr().ok()?);
+        self.link.network.unread(client, listener)
+    }
+}
+
+impl Drop for Legs {
+    fn drop(&mut self) {
+        let closed = self.link.closed.get_mut();
+        closed.bytes_sent = self.client.received();
+        closed.bytes_received = self.client.sent();
+    }
+}

@@ -1,0 +1,147 @@
+//! Carries connections to their destinations, and shows what is HTTP to the plugins on the way.
+//!
+//! A connection stays on one thread for its whole life, so its state needs no locks.
+
+mod backlog;
+mod connection;
+mod exchange;
+pub(crate) mod hello;
+mod http1;
+mod http2;
+mod link;
+pub(crate) mod sniff;
+#[cfg(test)]
+pub(crate) mod tests;
+mod tunnel;
+mod watchdog;
+mod wire;
+mod worker;
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Weak};
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use self::worker::{Admitted, Handle};
+use crate::budget::{Lease, Pool, Share};
+use crate::limits::{Limits, Timeouts};
+use crate::net::Accepted;
+use crate::pipeline::Pipeline;
+use crate::session::{Carried, Closed, Event, Events, Workload};
+
+/// The proxy: it admits connections and spreads them over its threads.
+pub(crate) struct Relay {
+    settings: Arc<Settings>,
+    workers: Vec<Handle>,
+    turn: Cell<usize>,
+    memory: Arc<Pool>,
+    connections: Arc<Pool>,
+    shares: RefCell<Vec<(Weak<Workload>, Shares)>>,
+}
+
+impl Relay {
+    /// Starts on the calling thread's local runtime, and on as many more threads as asked for.
+    pub(crate) fn start(settings: Settings) -> io::Result<Self> {
+        let settings = Arc::new(settings);
+        let mut workers = vec![Handle::here(settings.clone())];
+        for _ in 1..settings.threads.get() {
+            workers.push(Handle::thread(settings.clone())?);
+        }
+        let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let descriptors = usize::try_from(descriptors).unwrap_or(usize::MAX);
+        Ok(Self {
+            workers,
+            turn: Cell::new(0),
+            memory: Pool::new(settings.limits.memory),
+            // Each connection takes two descriptors.
+            connections: Pool::new(descriptors / 2),
+            shares: RefCell::default(),
+            settings,
+        })
+    }
+
+    /// Takes over a connection. Whatever happens to it, one `connection` event follows.
+    pub(crate) fn serve(&self, accepted: Accepted) {
+        let shares = self.shares_of(&accepted.peers.workload);
+        let Some(place) = shares.admit(&self.settings.limits) else {
+            return self.refuse(accepted);
+        };
+        let turn = self
+            .turn
+            .replace((self.turn.get() + 1) % self.workers.len());
+        self.workers[turn].serve(Admitted {
+            accepted,
+            shares,
+            place,
+        });
+    }
+
+    /// Closes HTTP connections as they fall idle, and resolves when no connection is left.
+    pub(crate) async fn drain(&self) {
+        let draining: Vec<_> = self.workers.iter().map(Handle::drain).collect();
+        for drained in draining {
+            drained.await;
+        }
+    }
+
+    /// Ends every connection now. Their events have been emitted when this returns.
+    pub(crate) async fn stop(&self) {
+        let stopping: Vec<_> = self.workers.iter().map(Handle::stop).collect();
+        for stopped in stopping {
+            stopped.await;
+        }
+    }
+
+    fn shares_of(&self, workload: &Arc<Workload>) -> Shares {
+        let mut known = self.shares.borrow_mut();
+        let is_it = |other: &Weak<Workload>| other.as_ptr() == Arc::as_ptr(workload);
+        if let Some((_, shares)) = known.iter().find(|(other, _)| is_it(other)) {
+            return shares.clone();
+        }
+        let shares = Shares {
+            memory: Share::of(self.memory.clone()),
+            connections: Share::of(self.connections.clone()),
+        };
+        known.retain(|(other, _)| other.strong_count() > 0);
+        known.push((Arc::downgrade(workload), shares.clone()));
+        shares
+    }
+
+    fn refuse(&self, accepted: Accepted) {
+        wire::reset_on_close(&accepted.client);
+        let reason =
+            "too many connections: raise limits.connections, or Weir's limit on open files";
+        let closed = Closed {
+            outcome: Carried::Refused,
+            reason: Some(reason.to_owned()),
+            ..Closed::default()
+        };
+        (self.settings.events).emit(Event::Connection(&accepted.peers, &closed));
+    }
+}
+
+/// What the relay runs with.
+pub(crate) struct Settings {
+    pub(crate) pipeline: Arc<Pipeline>,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) limits: Limits,
+    pub(crate) events: Events,
+    pub(crate) threads: NonZeroUsize,
+}
+
+/// One workload's part of what all share.
+#[derive(Clone)]
+struct Shares {
+    memory: Share,
+    connections: Share,
+}
+
+impl Shares {
+    /// Takes a place for a connection, or for an HTTP/2 stream, which can buffer as much as one.
+    fn admit(&self, limits: &Limits) -> Option<Lease> {
+        let mut place = self.connections.lease();
+        (self.connections.held() < limits.connections && place.grow(1).is_ok()).then_some(place)
+    }
+}

@@ -1,0 +1,172 @@
+//! A thread's connections, and how they are drained and stopped.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::task::{AbortHandle, spawn_local};
+
+use super::link::Link;
+use super::{Settings, Shares, connection};
+use crate::budget::Lease;
+use crate::net::Accepted;
+
+/// The connections of one thread.
+pub(super) struct Worker {
+    pub(super) settings: Arc<Settings>,
+    phase: Cell<Phase>,
+    tasks: RefCell<HashMap<u64, AbortHandle>>,
+    serial: Cell<u64>,
+    draining: Notify,
+    emptied: Notify,
+}
+
+impl Worker {
+    fn new(settings: Arc<Settings>) -> Rc<Self> {
+        Rc::new(Self {
+            settings,
+            phase: Cell::new(Phase::Serving),
+            tasks: RefCell::default(),
+            serial: Cell::new(0),
+            draining: Notify::new(),
+            emptied: Notify::new(),
+        })
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.phase.get() == Phase::Stopping
+    }
+
+    /// Resolves once Weir has been asked to stop.
+    pub(super) async fn draining(&self) {
+        if self.phase.get() == Phase::Serving {
+            self.draining.notified().await;
+        }
+    }
+
+    /// Strikes off a connection that has ended.
+    pub(super) fn forget(&self, serial: u64) {
+        let mut tasks = self.tasks.borrow_mut();
+        tasks.remove(&serial);
+        if tasks.is_empty() && self.phase.get() != Phase::Serving {
+            self.emptied.notify_waiters();
+        }
+    }
+
+    fn obey(self: &Rc<Self>, order: Order) {
+        match order {
+            Order::Serve(admitted) => self.serve(*admitted),
+            Order::Enter(phase, done) => self.enter(phase, done),
+        }
+    }
+
+    fn serve(self: &Rc<Self>, admitted: Admitted) {
+        let serial = self.serial.replace(self.serial.get() + 1);
+        let (link, client) = Link::new(self.clone(), serial, admitted);
+        let task = spawn_local(connection::serve(link, client));
+        self.tasks.borrow_mut().insert(serial, task.abort_handle());
+    }
+
+    fn enter(self: &Rc<Self>, phase: Phase, done: oneshot::Sender<()>) {
+        self.phase.set(phase);
+        self.draining.notify_waiters();
+        if phase == Phase::Stopping {
+            self.tasks.borrow().values().for_each(AbortHandle::abort);
+        }
+        let worker = self.clone();
+        spawn_local(async move {
+            while !worker.tasks.borrow().is_empty() {
+                worker.emptied.notified().await;
+            }
+            // The caller may have stopped waiting.
+            let _ = done.send(());
+        });
+    }
+}
+
+/// Reaches a worker from the thread that accepts.
+pub(super) enum Handle {
+    Here(Rc<Worker>),
+    /// The thread ends when this is dropped.
+    Thread(mpsc::UnboundedSender<Order>),
+}
+
+impl Handle {
+    pub(super) fn here(settings: Arc<Settings>) -> Self {
+        Self::Here(Worker::new(settings))
+    }
+
+    pub(super) fn thread(settings: Arc<Settings>) -> io::Result<Self> {
+        // Unbounded in type only: each connection in it holds a place that was admitted.
+        let (orders, mut inbox) = mpsc::unbounded_channel();
+        let (report, started) = std::sync::mpsc::channel();
+        let thread = std::thread::Builder::new().name("weir-relay".to_owned());
+        thread.spawn(move || {
+            let runtime = Builder::new_current_thread()
+                .enable_all()
+                .build_local(LocalOptions::default());
+            match runtime {
+                Err(error) => drop(report.send(Err(error))),
+                Ok(runtime) => runtime.block_on(async {
+                    drop(report.send(Ok(())));
+                    let worker = Worker::new(settings);
+                    while let Some(order) = inbox.recv().await {
+                        worker.obey(order);
+                    }
+                }),
+            }
+        })?;
+        started.recv().map_err(io::Error::other)??;
+        Ok(Self::Thread(orders))
+    }
+
+    pub(super) fn serve(&self, admitted: Admitted) {
+        self.send(Order::Serve(Box::new(admitted)));
+    }
+
+    pub(super) fn drain(&self) -> impl Future<Output = ()> + use<> {
+        self.enter(Phase::Draining)
+    }
+
+    pub(super) fn stop(&self) -> impl Future<Output = ()> + use<> {
+        self.enter(Phase::Stopping)
+    }
+
+    /// Takes effect at once; the future resolves when the worker has no connection left.
+    fn enter(&self, phase: Phase) -> impl Future<Output = ()> + use<> {
+        let (done, emptied) = oneshot::channel();
+        self.send(Order::Enter(phase, done));
+        async { emptied.await.unwrap_or_default() }
+    }
+
+    fn send(&self, order: Order) {
+        match self {
+            Self::Here(worker) => worker.obey(order),
+            // The thread outlives this sender.
+            Self::Thread(orders) => drop(orders.send(order)),
+        }
+    }
+}
+
+/// A connection that has been given its place.
+pub(super) struct Admitted {
+    pub(super) accepted: Accepted,
+    pub(super) shares: Shares,
+    pub(super) place: Lease,
+}
+
+pub(super) enum Order {
+    Serve(Box<Admitted>),
+    Enter(Phase, oneshot::Sender<()>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Serving,
+    Draining,
+    Stopping,
+}
