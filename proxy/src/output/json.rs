@@ -2,6 +2,7 @@
 //!
 //! It runs twice for each request, so keys are literals and nothing is allocated.
 
+use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::net::SocketAddr;
@@ -137,7 +138,8 @@ trait Put {
         false
     }
 
-    #[inline]
+    /// Inlined, so that copying the key is a few moves of known size.
+    #[inline(always)]
     fn put_after(&self, key: &str, line: &mut Vec<u8>) {
         if !self.is_absent() {
             line.extend_from_slice(key.as_bytes());
@@ -198,21 +200,25 @@ struct Name(&'static str);
 impl Put for Name {
     #[inline]
     fn put(&self, line: &mut Vec<u8>) {
-        line.push(b'"');
-        line.extend_from_slice(self.0.as_bytes());
-        line.push(b'"');
+        quote(self.0, line);
     }
 }
 
 impl Put for &str {
     fn put(&self, line: &mut Vec<u8>) {
-        serialize(self, line);
+        // With no early exit this is vectorised, which serde_json's own scan is not.
+        let is_special = |byte| byte < b' ' || byte == b'"' || byte == b'\\';
+        if self.bytes().fold(false, |any, byte| any | is_special(byte)) {
+            serialize(self, line);
+        } else {
+            quote(self, line);
+        }
     }
 }
 
 impl Put for String {
     fn put(&self, line: &mut Vec<u8>) {
-        serialize(self, line);
+        self.as_str().put(line);
     }
 }
 
@@ -231,15 +237,31 @@ impl Put for u64 {
 /// In milliseconds, to the microsecond.
 impl Put for Duration {
     fn put(&self, line: &mut Vec<u8>) {
-        serialize(&(self.as_micros() as f64 / 1000.0), line);
+        let milliseconds = self.as_millis() as u64;
+        milliseconds.put(line);
+        line.push(b'.');
+        line.extend_from_slice(&digits::<3>(self.subsec_micros()));
     }
 }
 
 impl Put for SystemTime {
     fn put(&self, line: &mut Vec<u8>) {
-        // Formatting panics on a clock that is set before 1970.
-        let time = humantime::format_rfc3339_micros(Self::UNIX_EPOCH.max(*self));
-        write!(line, "\"{time}\"").expect(INFALLIBLE);
+        thread_local! {
+            /// The latest second, and its text.
+            static SECOND: Cell<(u64, [u8; 19])> = const { Cell::new((0, *b"1970-01-01T00:00:00")) };
+        }
+        let elapsed = self.duration_since(Self::UNIX_EPOCH).unwrap_or_default();
+        let (second, mut text) = SECOND.get();
+        if second != elapsed.as_secs() {
+            let time = humantime::format_rfc3339_seconds(Self::UNIX_EPOCH + elapsed).to_string();
+            text = *time.as_bytes().first_chunk().expect("it is that and a `Z`");
+            SECOND.set((elapsed.as_secs(), text));
+        }
+        line.push(b'"');
+        line.extend_from_slice(&text);
+        line.push(b'.');
+        line.extend_from_slice(&digits::<6>(elapsed.subsec_micros()));
+        line.extend_from_slice(b"Z\"");
     }
 }
 
@@ -250,7 +272,10 @@ impl Put for SocketAddr {
             Self::V4(address) => {
                 for (octet, before) in address.ip().octets().into_iter().zip(*b"\"...") {
                     line.push(before);
-                    serialize(&octet, line);
+                    let zeros = usize::from(octet < 100) + usize::from(octet < 10);
+                    digits::<3>(octet.into())[zeros..]
+                        .iter()
+                        .for_each(|&digit| line.push(digit));
                 }
             }
             Self::V6(address) => write!(line, "\"[{}]", address.ip()).expect(INFALLIBLE),
@@ -259,6 +284,23 @@ impl Put for SocketAddr {
         serialize(&self.port(), line);
         line.push(b'"');
     }
+}
+
+#[inline]
+fn quote(plain: &str, line: &mut Vec<u8>) {
+    line.push(b'"');
+    line.extend_from_slice(plain.as_bytes());
+    line.push(b'"');
+}
+
+/// The last `N` digits, with leading zeros.
+fn digits<const N: usize>(mut number: u32) -> [u8; N] {
+    let mut digits = [b'0'; N];
+    for digit in digits.iter_mut().rev() {
+        *digit += (number % 10) as u8;
+        number /= 10;
+    }
+    digits
 }
 
 fn serialize(value: &impl serde::Serialize, line: &mut Vec<u8>) {

@@ -167,4 +167,4 @@ impl Owner {
 /// Too short for a person to notice, and long enough for a write to carry many lines.
 const LINGER: Duration = Duration::from_millis(5);
 /// What an idle log keeps of the memory that a burst took.
-const KEPT_BYTES: usize = 64 << 10;
+const KEPT_BYTES: usize = 256 << 10;

@@ -55,7 +55,7 @@ fn a_connection() {
     let expected = json!({
         "type": "connection",
         "workload": {"id": "w1", "name": "agent", "container": "c0ffee"},
-        "direction": "outbound", "source": "10.0.0.2:40000", "destination": "[2001:db8::1]:80",
+        "direction": "outbound", "source": "10.0.100.2:40000", "destination": "[2001:db8::1]:80",
         "pid": 42, "process": "python3",
         "outcome": "tunnel", "reason": "reset", "sni": "example.com",
         "bytes_sent": 0, "bytes_received": u64::MAX,
@@ -70,7 +70,7 @@ fn a_response_has_all_of_its_request_and_more() {
         "type": "request",
         "workload": {"id": "w1", "name": "agent", "container": "c0ffee"},
         "exchange": 7, "session": "w1", "attribution": "none",
-        "direction": "outbound", "source": "10.0.0.2:40000", "destination": "[2001:db8::1]:80",
+        "direction": "outbound", "source": "10.0.100.2:40000", "destination": "[2001:db8::1]:80",
         "pid": 42, "process": "python3",
         "http": {"method": "POST", "host": "tools", "path": "/mcp"},
         "protocol": "mcp", "mcp": {"method": "tools/call", "id": 3, "tool": "add"},
@@ -131,7 +131,7 @@ fn what_is_unknown_is_absent() {
         "type": "response",
         "workload": {"id": "w1", "name": "agent", "container": "c0ffee"},
         "exchange": 7, "session": "w1", "attribution": "none",
-        "direction": "outbound", "source": "10.0.0.2:40000", "destination": "[2001:db8::1]:80",
+        "direction": "outbound", "source": "10.0.100.2:40000", "destination": "[2001:db8::1]:80",
         "http": {"method": "POST", "path": "/mcp"}, "protocol": "http",
         "duration_ms": 0.0, "end": "upstream_error",
     });

@@ -20,7 +20,7 @@ fn peers() -> Peers {
             container: Some("c0ffee".into()),
         }),
         direction: Direction::Outbound,
-        source: "10.0.0.2:40000".parse().unwrap(),
+        source: "10.0.100.2:40000".parse().unwrap(),
         destination: "[2001:db8::1]:80".parse().unwrap(),
         pid: Some(42),
         process: Some("python3".into()),
