@@ -8,6 +8,7 @@ mod agent;
 mod cgroup;
 mod container;
 mod namespace;
+mod python;
 mod scene;
 mod weir;
 
@@ -19,6 +20,7 @@ pub use agent::Agent;
 pub use cgroup::Cgroup;
 pub use container::Container;
 pub use namespace::{Namespace, Network};
+pub use python::{Python, Server, tool};
 pub use scene::Scene;
 pub use weir::Weir;
 

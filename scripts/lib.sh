@@ -1,0 +1,52 @@
+# What the set-up scripts share. Each function does nothing if its work is already done.
+
+cd "$(dirname "$0")/.."
+PATH="$PATH:/usr/sbin:/sbin"
+tools=target/tools
+
+fail() {
+    printf 'error: %s\n  help: %s\n' "$1" "$2" >&2
+    exit 1
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# install_packages PACKAGE...
+install_packages() {
+    has apt-get || fail "missing: $*" "install them with your package manager, and run this again"
+    echo "Installing $*" >&2
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# need_commands COMMAND=PACKAGE...
+need_commands() {
+    local pair missing=()
+    for pair in "$@"; do
+        has "${pair%=*}" || missing+=("${pair#*=}")
+    done
+    [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
+}
+
+# need_venv NAME REQUIREMENTS makes $tools/NAME, again whenever Python or the requirements change.
+need_venv() {
+    local venv="$tools/$1" key
+    need_commands python3=python3
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "$(python3 --version) is too old" "put Python 3.11 or newer first on PATH"
+    key=$({ pwd; python3 -VV; cat "$2"; } | sha256sum)
+    [ "$(cat "$venv/key" 2>/dev/null)" != "$key" ] || return 0
+
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    echo "Installing $2 into $venv" >&2
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$2"
+    # Last, so that an install that is interrupted starts again.
+    echo "$key" >"$venv/key"
+}

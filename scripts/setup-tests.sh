@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Installs what the tests need and the machine lacks. `cargo xtask test` runs it.
+set -euo pipefail
+. "$(dirname "$0")/lib.sh"
+
+need_commands runc=runc ip=iproute2 nsenter=util-linux mount=mount curl=curl
+need_venv agents tests/agents/requirements.txt
+need_venv agents-legacy tests/agents/requirements-legacy.txt
