@@ -1,3 +1,39 @@
-//! Builds, runs and tests Weir.
+//! Builds, runs and tests Weir. Cargo always runs as the user; only what it built runs as root.
 
-fn main() {}
+mod command;
+mod demo;
+mod run;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Builds, runs and tests Weir")]
+enum Task {
+    /// Build Weir and run `weir run` as root
+    Run(run::Options),
+    /// Show the events of a small agent, in network namespaces of its own
+    Demo(demo::Options),
+    /// Install what the tests need, and run them
+    Test(test::Options),
+    /// Run the MCP conformance suite, direct and through Weir, and compare
+    Conformance,
+}
+
+fn main() -> ExitCode {
+    let done = match Task::parse() {
+        Task::Run(options) => run::run(&options),
+        Task::Demo(options) => demo::run(&options),
+        Task::Test(options) => test::run(&options),
+        Task::Conformance => test::conformance(),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
