@@ -8,7 +8,7 @@ use std::process::ExitCode;
 pub(crate) struct Error {
     problem: String,
     help: Option<String>,
-    is_usage: bool,
+    status: u8,
 }
 
 impl Error {
@@ -16,16 +16,20 @@ impl Error {
         Self {
             problem: problem.into(),
             help: None,
-            is_usage: false,
+            status: 1,
         }
     }
 
     /// A mistake in the command line or the config file.
     pub(crate) fn usage(problem: impl Into<String>) -> Self {
-        Self {
-            is_usage: true,
-            ..Self::new(problem)
-        }
+        Self::new(problem).status(2)
+    }
+
+    /// Sets the status that Weir exits with.
+    #[must_use]
+    pub(crate) fn status(mut self, status: u8) -> Self {
+        self.status = status;
+        self
     }
 
     #[must_use]
@@ -35,7 +39,7 @@ impl Error {
     }
 
     pub(crate) fn exit_code(&self) -> ExitCode {
-        ExitCode::from(if self.is_usage { 2 } else { 1 })
+        ExitCode::from(self.status)
     }
 }
 

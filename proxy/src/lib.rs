@@ -1,6 +1,9 @@
 //! Weir shows and governs what an AI agent does on the network, with no change to the agent.
 
+mod app;
 mod budget;
+mod capture;
+mod cli;
 mod config;
 mod error;
 mod limits;
@@ -11,6 +14,8 @@ mod plugins;
 mod relay;
 mod session;
 mod sse;
+
+pub use app::Weir;
 
 pub mod plugin {
     //! What a plugin is written against. Start at [`Plugin`].

@@ -1,0 +1,184 @@
+//! What Weir needs of the machine, checked before anything is attached.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
+
+use crate::error::Error;
+
+/// A machine that Weir can capture on.
+pub(crate) struct Host {
+    /// The cgroup v2 hierarchy.
+    pub(super) hierarchy: Mount,
+    /// The soft and hard limits on open files that Weir was started with.
+    pub(super) open_files: (rlim_t, rlim_t),
+}
+
+impl Host {
+    /// Checks the kernel, privileges and cgroups, and raises the limit on open files.
+    pub(crate) fn prepare() -> Result<Self, Error> {
+        let unreadable = |error: io::Error| {
+            Error::new(format!("cannot read /proc: {error}")).help("mount procfs at /proc")
+        };
+        let system = nix::sys::utsname::uname().map_err(|errno| unreadable(errno.into()))?;
+        check_kernel(&system.release().to_string_lossy())?;
+        check_privileges(&fs::read_to_string("/proc/self/status").map_err(unreadable)?)?;
+
+        let mounts = Mount::all().map_err(unreadable)?.into_iter();
+        let hierarchy = mounts
+            .filter(|mount| mount.kind == "cgroup2")
+            .min_by_key(|mount| mount.root.as_os_str().len())
+            .ok_or_else(|| {
+                Error::new("cannot find cgroup v2: it is not mounted").help(
+                    "boot with systemd.unified_cgroup_hierarchy=1, or, in a container, mount the \
+                     host's /sys/fs/cgroup",
+                )
+            })?;
+
+        // Each connection takes two descriptors, and the usual soft limit is 1,024.
+        let open_files = getrlimit(Resource::RLIMIT_NOFILE)
+            .map_err(|errno| Error::new(format!("cannot read the limit on open files: {errno}")))?;
+        if let Err(errno) = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1) {
+            tracing::warn!(
+                "cannot raise the limit of {} open files: {errno}",
+                open_files.0
+            );
+        }
+        Ok(Self {
+            hierarchy,
+            open_files,
+        })
+    }
+
+    /// The directory of the cgroup that a process is in.
+    pub(super) fn cgroup_of(&self, pid: u32) -> io::Result<PathBuf> {
+        let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+        let path = cgroups.lines().find_map(|line| line.strip_prefix("0::"));
+        path.and_then(|path| Path::new(path).strip_prefix(&self.hierarchy.root).ok())
+            .filter(|path| !path.components().any(|part| part == Component::ParentDir))
+            .map(|path| self.hierarchy.point.join(path))
+            .ok_or_else(|| io::Error::other("its cgroup is outside those that Weir can see"))
+    }
+}
+
+/// A line of `/proc/self/mountinfo`.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Mount {
+    /// What part of the file system is mounted.
+    pub(super) root: PathBuf,
+    pub(super) point: PathBuf,
+    pub(super) kind: String,
+}
+
+impl Mount {
+    pub(super) fn all() -> io::Result<Vec<Self>> {
+        let table = fs::read("/proc/self/mountinfo")?;
+        Ok(table
+            .split(|&byte| byte == b'\n')
+            .filter_map(Self::parse)
+            .collect())
+    }
+
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.split(|&byte| byte == b' ').skip(3);
+        Some(Self {
+            root: unescape(fields.next()?),
+            point: unescape(fields.next()?),
+            kind: String::from_utf8_lossy(fields.skip_while(|field| *field != b"-").nth(1)?).into(),
+        })
+    }
+}
+
+/// The kernel writes a space, a tab, a line feed and a backslash in octal.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut path = Vec::new();
+    loop {
+        field = match field {
+            [
+                b'\\',
+                high @ b'0'..=b'3',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
+                rest @ ..,
+            ] => {
+                path.push((high & 7) << 6 | (middle & 7) << 3 | low & 7);
+                rest
+            }
+            [byte, rest @ ..] => {
+                path.push(*byte);
+                rest
+            }
+            [] => return OsString::from_vec(path).into(),
+        };
+    }
+}
+
+fn check_kernel(release: &str) -> Result<(), Error> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    match (numbers.next(), numbers.next()) {
+        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < OLDEST_KERNEL => {
+            let (major, minor) = OLDEST_KERNEL;
+            Err(
+                Error::new(format!("cannot capture on Linux {release}: it is too old"))
+                    .help(format!("use Linux {major}.{minor} or newer")),
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_privileges(status: &str) -> Result<(), Error> {
+    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let effective = effective.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    let missing = CAPABILITIES
+        .iter()
+        .filter(|(bit, _)| effective.unwrap_or(0) >> bit & 1 == 0);
+    let missing: Vec<_> = missing.map(|(_, name)| *name).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let missing = missing.join(", ");
+    Err(Error::new(format!(
+        "cannot capture without privileges: Weir lacks {missing}"
+    ))
+    .help("run it as root, with sudo; in a container, add those capabilities"))
+}
+
+/// The first on which a `connect` hook can name its caller and choose its error.
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+
+/// To attach network programs, to open other processes' namespaces, and to enter them.
+const CAPABILITIES: [(u32, &str); 3] = [
+    (12, "CAP_NET_ADMIN"),
+    (19, "CAP_SYS_PTRACE"),
+    (21, "CAP_SYS_ADMIN"),
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernel_releases_compare_as_numbers() {
+        for release in ["6.1.0-40-amd64", "6.12.3", "10.0", "7.0-rc1", "unknown"] {
+            assert!(check_kernel(release).is_ok(), "{release}");
+        }
+        for release in ["6.0.19", "5.15.0-91-generic", "4.19"] {
+            assert!(check_kernel(release).is_err(), "{release}");
+        }
+    }
+
+    #[test]
+    fn a_mount_may_have_optional_fields_and_escapes() {
+        let line = br"36 35 0:29 /pods /mnt/my\040cgroups rw shared:1 master:2 - cgroup2 none rw";
+        let mount = Mount {
+            root: "/pods".into(),
+            point: "/mnt/my cgroups".into(),
+            kind: "cgroup2".into(),
+        };
+        assert_eq!(Mount::parse(line), Some(mount));
+    }
+}

@@ -1,0 +1,362 @@
+//! The sockets that one workload's connections are redirected to, in one namespace.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use socket2::{Domain, Socket};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use weir_common::{Flow, Site};
+
+use super::namespace::Namespace;
+use super::readiness;
+use super::routes::{Changes, Routes};
+use super::sockets::TcpSocket;
+use super::upstream::Upstream;
+use super::{Context, Task, process_name, syscall};
+use crate::net::Accepted;
+use crate::session::{Carried, Closed, Direction, Event, Peers, Workload};
+
+/// A workload's listener in one namespace. The kernel redirects to it until it is dropped.
+pub(super) struct Listener {
+    inner: Rc<Inner>,
+    _tasks: Vec<Task>,
+}
+
+impl Listener {
+    pub(super) fn open(
+        namespace: Arc<Namespace>,
+        slot: u32,
+        workload: &Arc<Workload>,
+        context: &Rc<Context>,
+    ) -> io::Result<Self> {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
+
+        let mut ports = vec![Port::open(Ipv4Addr::LOCALHOST.into(), &namespace, context)?];
+        match Port::open(Ipv6Addr::LOCALHOST.into(), &namespace, context) {
+            Ok(port) => ports.push(port),
+            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
+            Err(error) => return Err(error),
+        }
+        let changes = Changes::subscribe(&namespace)?;
+        let inner = Rc::new(Inner {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            site: Site {
+                namespace: syscall::namespace_cookie(ports[0].socket.as_fd())?,
+                workload: slot.into(),
+            },
+            slot,
+            ports,
+            routes: RefCell::default(),
+            last_warning: Cell::new(None),
+            namespace,
+            workload: Arc::clone(workload),
+            context: Rc::clone(context),
+        });
+
+        let accept = |index| Task::spawn(Rc::clone(&inner).accept_forever(index));
+        let mut tasks: Vec<_> = (0..inner.ports.len()).map(accept).collect();
+        tasks.push(Task::spawn(Rc::clone(&inner).follow_routes(changes)));
+        let listener = Self {
+            inner,
+            _tasks: tasks,
+        };
+        listener.inner.publish()?;
+        Ok(listener)
+    }
+
+    pub(super) fn namespace(&self) -> &Namespace {
+        &self.inner.namespace
+    }
+
+    /// Hands over what waits to be accepted, and says whether that was all of it.
+    pub(super) fn accept_waiting(&self) -> bool {
+        let inner = &self.inner;
+        inner.ports.iter().all(|port| {
+            for _ in 0..MAX_AT_ONCE {
+                if !port.has_waiting() {
+                    return true;
+                }
+                if inner.accept(port).is_err() {
+                    break;
+                }
+            }
+            false
+        })
+    }
+
+    /// Removes the flows of connections that were redirected and will never arrive.
+    pub(super) fn sweep(&self) {
+        let Inner {
+            id,
+            ports,
+            namespace,
+            context,
+            ..
+        } = &*self.inner;
+        let is_abandoned = |flow: &Flow| {
+            let source = SocketAddr::from(flow.source);
+            let port = ports
+                .iter()
+                .find(|port| port.address.is_ipv4() == source.is_ipv4());
+            port.is_none_or(|port| {
+                matches!(TcpSocket::find(namespace, source, port.address), Ok(None))
+            })
+        };
+        let mut flows = context.maps.flows(*id);
+        flows.retain(is_abandoned);
+        // A client may send and leave before it is accepted, and a new one may have its port since.
+        if self.accept_waiting() {
+            for flow in flows.iter().filter(|flow| is_abandoned(flow)) {
+                self.inner.lose(flow);
+            }
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let Inner {
+            id,
+            site,
+            slot,
+            routes,
+            context,
+            ..
+        } = &*self.inner;
+        context.maps.remove_listener(*site);
+        for network in routes.take() {
+            context.maps.remove_route(*id, network);
+        }
+        if context.maps.shares.pending(*slot) > 0 {
+            for flow in context.maps.flows(*id) {
+                self.inner.lose(&flow);
+            }
+        }
+    }
+}
+
+struct Inner {
+    id: u32,
+    site: Site,
+    slot: u32,
+    /// IPv4's, then IPv6's if the kernel has IPv6.
+    ports: Vec<Port>,
+    /// What the kernel has been told.
+    routes: RefCell<BTreeSet<(IpAddr, u8)>>,
+    last_warning: Cell<Option<Instant>>,
+    namespace: Arc<Namespace>,
+    workload: Arc<Workload>,
+    context: Rc<Context>,
+}
+
+impl Inner {
+    async fn accept_forever(self: Rc<Self>, index: usize) {
+        let port = &self.ports[index];
+        let mut pause = SHORTEST_PAUSE;
+        while let Ok(mut ready) = port.socket.readable().await {
+            match self.accept(port) {
+                // The count says that the queue is empty, for less than an `accept` that fails.
+                // It leaves out connections that were not redirected: they wait for `accept_waiting`.
+                Ok(true) if self.context.maps.shares.pending(self.slot) == 0 => ready.clear_ready(),
+                Ok(_) => tokio::task::coop::consume_budget().await,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready.clear_ready(),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    self.warn("cannot accept, so connections wait", &error);
+                    tokio::time::sleep(pause).await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                    continue;
+                }
+            }
+            pause = SHORTEST_PAUSE;
+        }
+    }
+
+    /// Accepts one connection, and says whether it had been redirected.
+    fn accept(&self, port: &Port) -> io::Result<bool> {
+        // Made first, so that when descriptors run out a connection waits in the queue, rather than
+        // being accepted and then failing.
+        let upstream = self
+            .namespace
+            .tcp_socket(Domain::for_address(port.address))?;
+        let (client, source) = port
+            .socket
+            .get_ref()
+            .accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        let source = source.as_socket().ok_or(io::ErrorKind::ConnectionAborted)?;
+
+        let flow = Flow {
+            listener: self.id,
+            source: source.into(),
+        };
+        let Some(peers) = self.take(&flow) else {
+            // A reset, so that the client cannot take it for an empty answer.
+            let _ = client.set_linger(Some(Duration::ZERO));
+            let peers = Peers {
+                workload: Arc::clone(&self.workload),
+                direction: Direction::Outbound,
+                source,
+                destination: port.address,
+                pid: None,
+                process: None,
+            };
+            self.report(
+                &peers,
+                Carried::Refused,
+                "it was made straight to Weir's listener",
+            );
+            return Ok(false);
+        };
+        let network = Upstream::new(&self.namespace, upstream, source.ip());
+        (self.context.serve)(Accepted {
+            client: client.into(),
+            peers,
+            network: Arc::new(network),
+        });
+        Ok(true)
+    }
+
+    fn take(&self, flow: &Flow) -> Option<Peers> {
+        let origin = self.context.maps.take_flow(self.slot, flow)?;
+        Some(Peers {
+            workload: Arc::clone(&self.workload),
+            direction: Direction::Outbound,
+            source: flow.source.into(),
+            destination: origin.destination.into(),
+            pid: Some(origin.caller.pid),
+            process: Some(process_name(&origin.caller)),
+        })
+    }
+
+    fn lose(&self, flow: &Flow) {
+        if let Some(peers) = self.take(flow) {
+            self.report(
+                &peers,
+                Carried::Failed,
+                "it ended before Weir could accept it",
+            );
+        }
+    }
+
+    fn report(&self, peers: &Peers, outcome: Carried, reason: &str) {
+        let closed = Closed {
+            outcome,
+            reason: Some(reason.to_owned()),
+            ..Closed::default()
+        };
+        self.context.events.emit(Event::Connection(peers, &closed));
+    }
+
+    async fn follow_routes(self: Rc<Self>, changes: Changes) {
+        while changes.next().await.is_ok() {
+            let start = Instant::now();
+            if let Err(error) = self.publish() {
+                self.warn("cannot follow the routes", &error);
+                while self.publish().is_err() {
+                    tokio::time::sleep(LONGEST_PAUSE).await;
+                }
+            } else {
+                // However fast the routes change, following them takes a fifth of the thread at most.
+                tokio::time::sleep(start.elapsed() * 4).await;
+            }
+        }
+    }
+
+    /// Tells the kernel what the namespace can reach, and where to redirect it.
+    fn publish(&self) -> io::Result<()> {
+        let (maps, routes) = (&self.context.maps, Routes::read(&self.namespace)?);
+        let mut known = self.routes.borrow_mut();
+        // New routes go in first, so that nothing reachable is refused in between.
+        for network in &routes.networks - &known {
+            maps.add_route(self.id, network)?;
+            known.insert(network);
+        }
+        for network in &*known - &routes.networks {
+            maps.remove_route(self.id, network);
+            known.remove(&network);
+        }
+
+        let port = |index: usize, is_reachable: bool| {
+            let port = self.ports.get(index).filter(|_| is_reachable);
+            port.map_or(0, |port| port.address.port())
+        };
+        let listener = weir_common::Listener {
+            id: self.id,
+            port_v4: port(0, routes.has_loopback_v4),
+            port_v6: port(1, routes.has_loopback_v6),
+        };
+        maps.set_listener(self.site, listener)
+    }
+
+    fn warn(&self, problem: &str, error: &io::Error) {
+        if self
+            .last_warning
+            .get()
+            .is_none_or(|last| last.elapsed() > BETWEEN_WARNINGS)
+        {
+            self.last_warning.set(Some(Instant::now()));
+            tracing::warn!(workload = self.workload.name, "{problem}: {error}");
+        }
+    }
+}
+
+/// One listening socket.
+struct Port {
+    socket: AsyncFd<Socket>,
+    address: SocketAddr,
+}
+
+impl Port {
+    fn open(loopback: IpAddr, namespace: &Namespace, context: &Context) -> io::Result<Self> {
+        let any_port = SocketAddr::new(loopback, 0);
+        // A port of `capture.loopback` belongs to a server that may not have started yet. Such a port
+        // stays bound meanwhile, so that it is not given again.
+        let mut unsuitable = Vec::new();
+        let (socket, address) = loop {
+            let socket = namespace.tcp_socket(Domain::for_address(any_port))?;
+            // A new namespace's loopback may not be up yet. This option serves IPv6 too.
+            socket.set_freebind_v4(true)?;
+            socket.bind(&any_port.into())?;
+            let socket = TcpListener::from(socket);
+            let address = socket.local_addr()?;
+            if !context.config.loopback.contains(&address.port()) {
+                break (Socket::from(socket), address);
+            }
+            unsuitable.push(socket);
+        };
+
+        // Accepted sockets inherit both, which saves two calls a connection.
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_notsent_lowat(UNSENT)?;
+        // The kernel lowers this to the namespace's `somaxconn`.
+        socket.listen(i32::MAX)?;
+        context.maps.mark_as_ours(&socket)?;
+        let socket = readiness::register(socket, Interest::READABLE)?;
+        Ok(Self { socket, address })
+    }
+
+    fn has_waiting(&self) -> bool {
+        let socket = PollFd::new(self.socket.as_fd(), PollFlags::POLLIN);
+        poll(&mut [socket], PollTimeout::ZERO) != Ok(0)
+    }
+}
+
+/// How much output the kernel holds for a client that does not read. Its default is megabytes.
+const UNSENT: u32 = 32 << 10;
+
+/// Twice the usual queue: enough to empty it, and an end if it is refilled as fast.
+const MAX_AT_ONCE: usize = 8192;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);

@@ -1,0 +1,189 @@
+//! The proxy's side of the maps. `proxy-ebpf/src/maps.rs` says what each is for.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use aya::Ebpf;
+use aya::maps::lpm_trie::Key;
+use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, SkStorage};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use weir_common::{Address, Flow, Listener, MAX_FLOWS, MAX_WORKLOADS, Origin, Prefix, Share, Site};
+
+use super::programs::{Failure, describe};
+use super::syscall::{self, Hook};
+use crate::config::CaptureConfig;
+
+pub(super) struct Maps {
+    #[expect(
+        deprecated,
+        reason = "its successor needs Linux 6.2 and serves other program types"
+    )]
+    slots: RefCell<aya::maps::CgroupStorage<MapData, u32>>,
+    listeners: RefCell<HashMap<MapData, Site, Listener>>,
+    ours: RefCell<SkStorage<MapData, u32>>,
+    routes: RefCell<LpmTrie<MapData, Prefix, u8>>,
+    flows: HashMap<MapData, Flow, Origin>,
+    pub(super) shares: Shares,
+}
+
+impl Maps {
+    /// Takes the maps from a loaded object, and fills in those that come from the config.
+    pub(super) fn new(object: &mut Ebpf, config: &CaptureConfig) -> Result<Self, Failure> {
+        let mut excluded: LpmTrie<_, Prefix, u8> = take(object, "EXCLUDED")?;
+        for exclusion in &config.exclude {
+            let port = exclusion.port.unwrap_or(0).into();
+            let key = match exclusion.network {
+                Some(network) => prefix(port, network),
+                None => Key::new(Prefix::SCOPE_BITS, Prefix::new(port, Address::default())),
+            };
+            excluded.insert(&key, 1, 0)?;
+        }
+        let mut loopback: HashMap<_, u32, u8> = take(object, "LOOPBACK")?;
+        for &port in &config.loopback {
+            loopback.insert(u32::from(port), 1, 0)?;
+        }
+
+        let Some(Map::Array(shares)) = object.map("SHARES") else {
+            return Err("the object has no array SHARES".into());
+        };
+        Ok(Self {
+            shares: Shares::map(shares)?,
+            slots: RefCell::new(take(object, "WORKLOAD")?),
+            listeners: RefCell::new(take(object, "LISTENERS")?),
+            ours: RefCell::new(take(object, "OURS")?),
+            routes: RefCell::new(take(object, "ROUTES")?),
+            flows: take(object, "FLOWS")?,
+        })
+    }
+
+    /// Tells the programs on a cgroup which workload it is. With 0 they do nothing.
+    pub(super) fn set_slot(&self, cgroup: u64, slot: u32) -> io::Result<()> {
+        for hook in [Hook::Socket, Hook::Connect4, Hook::Connect6] {
+            let key = aya::maps::CgroupStorageKey::new(cgroup, hook as u32);
+            self.slots
+                .borrow_mut()
+                .insert(key, slot, 0)
+                .map_err(to_io)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn mark_as_ours(&self, socket: &socket2::Socket) -> io::Result<()> {
+        self.ours.borrow_mut().insert(socket, 1, 0).map_err(to_io)
+    }
+
+    pub(super) fn set_listener(&self, site: Site, listener: Listener) -> io::Result<()> {
+        let mut listeners = self.listeners.borrow_mut();
+        listeners.insert(site, listener, 0).map_err(to_io)
+    }
+
+    pub(super) fn remove_listener(&self, site: Site) {
+        // It fails only if there is none.
+        let _ = self.listeners.borrow_mut().remove(&site);
+    }
+
+    pub(super) fn add_route(&self, listener: u32, network: (IpAddr, u8)) -> io::Result<()> {
+        let key = prefix(listener, network);
+        self.routes.borrow_mut().insert(&key, 1, 0).map_err(to_io)
+    }
+
+    pub(super) fn remove_route(&self, listener: u32, network: (IpAddr, u8)) {
+        // It fails only if there is none.
+        let _ = self.routes.borrow_mut().remove(&prefix(listener, network));
+    }
+
+    /// Removes a flow, and gives its place in the workload's share back.
+    pub(super) fn take_flow(&self, slot: u32, flow: &Flow) -> Option<Origin> {
+        let origin = syscall::take(&self.flows, flow)?;
+        self.shares.counters(slot)[PENDING].fetch_sub(1, Ordering::Relaxed);
+        Some(origin)
+    }
+
+    /// The flows of one listener.
+    pub(super) fn flows(&self, listener: u32) -> Vec<Flow> {
+        // The kernel starts over when the key that it stands on is removed, so this needs a bound.
+        let keys = self.flows.keys().take(MAX_FLOWS).map_while(Result::ok);
+        keys.filter(|flow| flow.listener == listener).collect()
+    }
+}
+
+/// Each workload's [`Share`], in memory that the kernel's programs use too.
+pub(super) struct Shares(NonNull<[Counters; MAX_WORKLOADS]>);
+
+/// The fields of a [`Share`].
+type Counters = [AtomicU32; 2];
+
+impl Shares {
+    fn map(array: &MapData) -> io::Result<Self> {
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: a new mapping, at an address of the kernel's choice, aliases nothing.
+        let memory = unsafe {
+            mmap(
+                None,
+                SIZE,
+                access,
+                MapFlags::MAP_SHARED,
+                array.fd().as_fd(),
+                0,
+            )
+        };
+        Ok(Self(memory?.cast()))
+    }
+
+    /// Readies a slot for a new workload.
+    pub(super) fn reset(&self, slot: u32, limit: usize) {
+        self.counters(slot)[PENDING].store(0, Ordering::Relaxed);
+        self.set_limit(slot, limit);
+    }
+
+    pub(super) fn set_limit(&self, slot: u32, limit: usize) {
+        self.counters(slot)[LIMIT].store(limit as u32, Ordering::Relaxed);
+    }
+
+    /// How many of the workload's connections are redirected and not yet accepted.
+    pub(super) fn pending(&self, slot: u32) -> u32 {
+        self.counters(slot)[PENDING].load(Ordering::Relaxed)
+    }
+
+    fn counters(&self, slot: u32) -> &Counters {
+        // SAFETY: the mapping lives as long as `self`, and the kernel changes it only atomically.
+        &(unsafe { self.0.as_ref() })[slot as usize]
+    }
+}
+
+impl Drop for Shares {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and nothing borrows from it any more.
+        let _ = unsafe { munmap(self.0.cast(), SIZE.get()) };
+    }
+}
+
+/// Takes the map `name` out of `object`, as the type that the caller expects.
+pub(super) fn take<M>(object: &mut Ebpf, name: &str) -> Result<M, Failure>
+where
+    M: TryFrom<Map, Error = MapError>,
+{
+    let map = object.take_map(name);
+    Ok(map
+        .ok_or_else(|| format!("the object has no map {name}"))?
+        .try_into()?)
+}
+
+fn prefix(scope: u32, (address, length): (IpAddr, u8)) -> Key<Prefix> {
+    let width = if address.is_ipv4() { 32 } else { 128 };
+    let bits = Prefix::BITS - width + u32::from(length);
+    Key::new(bits, Prefix::new(scope, address.into()))
+}
+
+fn to_io(error: MapError) -> io::Error {
+    io::Error::other(describe(&error))
+}
+
+const PENDING: usize = std::mem::offset_of!(Share, pending) / size_of::<u32>();
+const LIMIT: usize = std::mem::offset_of!(Share, limit) / size_of::<u32>();
+const SIZE: NonZeroUsize = NonZeroUsize::new(size_of::<[Share; MAX_WORKLOADS]>()).unwrap();

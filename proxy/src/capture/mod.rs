@@ -1,0 +1,261 @@
+//! Redirects the connections of cgroups to Weir, and hands each over with its true destination.
+//!
+//! Everything here runs on one thread, inside a `LocalRuntime`. Only [`Network`](crate::net::Network)
+//! is used from others.
+
+#![expect(
+    unsafe_code,
+    reason = "eBPF and `fork` need calls that have no safe wrapper"
+)]
+
+mod attachment;
+mod cgroup;
+mod command;
+mod container;
+mod host;
+mod listener;
+mod maps;
+mod namespace;
+mod netlink;
+mod owner;
+mod programs;
+pub(crate) mod readiness;
+mod routes;
+mod sockets;
+mod survey;
+mod syscall;
+mod target;
+mod upstream;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use attachment::Attachment;
+pub(crate) use command::Scratch;
+pub(crate) use host::Host;
+use maps::Maps;
+use namespace::Namespace;
+use programs::Programs;
+pub(crate) use target::{Selector, Target};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use weir_common::{Caller, MAX_FLOWS, MAX_WORKLOADS};
+
+use crate::config::CaptureConfig;
+use crate::error::Error;
+use crate::net::Accepted;
+use crate::session::Events;
+
+/// What capture needs from the rest of Weir.
+pub(crate) struct Settings<'a> {
+    pub(crate) config: &'a CaptureConfig,
+    /// How many connections one workload may have open.
+    pub(crate) connections: usize,
+    pub(crate) state_directory: &'a Path,
+    pub(crate) events: Events,
+    /// Takes each redirected connection.
+    pub(crate) serve: Box<dyn Fn(Accepted)>,
+}
+
+/// The loaded programs, and the workloads that they are attached to. Dropping it detaches them.
+pub(crate) struct Capture {
+    programs: Programs,
+    context: Rc<Context>,
+    workloads: Rc<Workloads>,
+    _tasks: [Task; 2],
+}
+
+impl Capture {
+    /// Loads the programs. They are loaded once, however many workloads follow.
+    pub(crate) fn load(settings: Settings<'_>) -> Result<Self, Error> {
+        let (programs, maps, mut feeds) =
+            Programs::load(settings.config, settings.state_directory)?;
+        let home = Namespace::own()
+            .map_err(|error| Error::new(format!("cannot open Weir's own namespace: {error}")))?;
+        let context = Rc::new(Context {
+            maps,
+            home,
+            config: settings.config.clone(),
+            events: settings.events,
+            serve: settings.serve,
+        });
+        let workloads = Rc::new(Workloads {
+            by_slot: RefCell::default(),
+            largest_share: settings.connections.max(SMALLEST_SHARE),
+            emptied: Notify::new(),
+        });
+
+        let addressees = Rc::clone(&workloads);
+        let notices = Task::spawn(async move {
+            while let Some(notice) = feeds.notices.next().await {
+                if let Some(entry) = addressees.by_slot.borrow().get(&notice.workload) {
+                    entry.attachment.notice(&notice);
+                }
+            }
+        });
+        Ok(Self {
+            programs,
+            context,
+            workloads,
+            _tasks: [notices, Task::spawn(feeds.log.forward())],
+        })
+    }
+
+    /// Attaches to all of `targets`, or to none of them. One that is attached already is skipped.
+    pub(crate) fn attach(&mut self, targets: Vec<Target>) -> Result<(), Error> {
+        let mut by_slot = self.workloads.by_slot.borrow_mut();
+        let mut slots = (1..MAX_WORKLOADS as u32).filter(|slot| !by_slot.contains_key(slot));
+        let mut new: Vec<Attachment> = Vec::new();
+        for target in targets {
+            let known = by_slot.values().map(|entry| &*entry.attachment);
+            if known.chain(&new).any(|other| other.is_for(&target)) {
+                continue;
+            }
+            let slot = slots.next().ok_or_else(|| {
+                let reason = format!("one Weir holds at most {} workloads", MAX_WORKLOADS - 1);
+                target
+                    .refusal(reason)
+                    .help("attach to a cgroup above several of them")
+            })?;
+            new.push(Attachment::prepare(
+                target,
+                slot,
+                &mut self.programs,
+                &self.context,
+            )?);
+        }
+
+        for attachment in &new {
+            self.context
+                .maps
+                .shares
+                .reset(attachment.slot, SMALLEST_SHARE);
+            attachment.activate()?;
+        }
+        for attachment in new {
+            attachment.announce();
+            let attachment = Rc::new(attachment);
+            let (workloads, watched) = (Rc::clone(&self.workloads), Rc::clone(&attachment));
+            let watch = Task::spawn(async move {
+                watched.watch().await;
+                workloads.remove(watched.slot, &watched.context.maps);
+            });
+            let entry = Entry {
+                attachment,
+                _watch: watch,
+            };
+            by_slot.insert(entry.attachment.slot, entry);
+        }
+        drop(by_slot);
+        self.workloads.share_out(&self.context.maps);
+        Ok(())
+    }
+
+    /// Resolves once every workload has ended.
+    pub(crate) async fn ended(&self) {
+        while !self.workloads.by_slot.borrow().is_empty() {
+            self.workloads.emptied.notified().await;
+        }
+    }
+
+    /// Lets new connections go direct. Those that are open keep their `getpeername`.
+    pub(crate) fn stop_redirecting(&self, reason: &str) {
+        for entry in self.workloads.by_slot.borrow().values() {
+            entry.attachment.stop_redirecting(reason);
+        }
+    }
+
+    /// Resolves once every connection that was redirected has been handed over.
+    pub(crate) async fn settled(&self) {
+        let is_pending = |slot: &u32| self.context.maps.shares.pending(*slot) > 0;
+        loop {
+            tokio::time::sleep(SETTLE).await;
+            if !self.workloads.by_slot.borrow().keys().any(is_pending) {
+                return;
+            }
+        }
+    }
+
+    /// Detaches everything. When it returns, each connection has been handed over or reported.
+    pub(crate) fn close(self) {
+        let entries = self.workloads.by_slot.take().into_values();
+        for entry in entries {
+            entry.attachment.close();
+        }
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        // A workload's task holds the list that holds the task.
+        self.workloads.by_slot.take();
+    }
+}
+
+/// What every workload and listener uses.
+struct Context {
+    maps: Maps,
+    /// Weir's own network namespace.
+    home: Arc<Namespace>,
+    config: CaptureConfig,
+    events: Events,
+    serve: Box<dyn Fn(Accepted)>,
+}
+
+struct Workloads {
+    by_slot: RefCell<BTreeMap<u32, Entry>>,
+    largest_share: usize,
+    emptied: Notify,
+}
+
+struct Entry {
+    attachment: Rc<Attachment>,
+    _watch: Task,
+}
+
+impl Workloads {
+    fn remove(&self, slot: u32, maps: &Maps) {
+        self.by_slot.borrow_mut().remove(&slot);
+        self.share_out(maps);
+        self.emptied.notify_one();
+    }
+
+    /// Divides the map of flows evenly, so that no workload can fill it for the others.
+    fn share_out(&self, maps: &Maps) {
+        let by_slot = self.by_slot.borrow();
+        for &slot in by_slot.keys() {
+            let share = self.largest_share.min(MAX_FLOWS / by_slot.len());
+            maps.shares.set_limit(slot, share);
+        }
+    }
+}
+
+/// A task that ends when this is dropped.
+struct Task(JoinHandle<()>);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
+        Self(tokio::task::spawn_local(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+fn process_name(caller: &Caller) -> String {
+    let name = caller.name.split(|&byte| byte == 0).next();
+    String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
+}
+
+/// Under a low `limits.connections`, a burst should reach the relay, which logs each refusal.
+const SMALLEST_SHARE: usize = 1024;
+
+/// A `connect` is counted microseconds after it is redirected, unless its thread is preempted.
+const SETTLE: Duration = Duration::from_millis(10);

@@ -1,0 +1,162 @@
+//! A namespace's TCP sockets, from the kernel's `sock_diag`.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::ControlFlow;
+
+use nix::libc;
+
+use super::namespace::Namespace;
+use super::netlink::{self, Request, field};
+
+/// One socket, from a `struct inet_diag_msg`. IPv4-mapped addresses are given as IPv4.
+pub(super) struct TcpSocket {
+    pub(super) local: SocketAddr,
+    pub(super) remote: SocketAddr,
+    pub(super) is_listening: bool,
+    /// Bytes that have arrived and that its owner has not read.
+    pub(super) unread: u32,
+    pub(super) inode: u32,
+    /// Only a record of it is left, which sends nothing more.
+    is_closed: bool,
+}
+
+impl TcpSocket {
+    /// The socket that is connected, or connecting, from `local` to `remote`.
+    pub(super) fn find(
+        namespace: &Namespace,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> io::Result<Option<Self>> {
+        let family = if local.is_ipv4() {
+            libc::AF_INET
+        } else {
+            libc::AF_INET6
+        };
+        let mut body = header(family, u32::MAX);
+        body.extend([local, remote].map(|end| end.port().to_be_bytes()).concat());
+        for end in [local, remote] {
+            match end.ip() {
+                IpAddr::V4(address) => body.extend(address.octets().iter().chain(&[0; 12])),
+                IpAddr::V6(address) => body.extend(address.octets()),
+            }
+        }
+        // Any interface, and any cookie.
+        body.extend([0; 4].iter().chain(&[0xff; 8]));
+
+        let mut found = Vec::new();
+        match query(namespace, &body, false, &mut found) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(found
+                .pop()
+                .filter(|socket| !socket.is_listening && !socket.is_closed)),
+        }
+    }
+
+    /// Every socket that listens or can still carry data.
+    pub(super) fn all(namespace: &Namespace) -> io::Result<Vec<Self>> {
+        let states = [
+            ESTABLISHED,
+            SYN_SENT,
+            FIN_WAIT1,
+            FIN_WAIT2,
+            CLOSE_WAIT,
+            LISTEN,
+        ];
+        let states = states.iter().map(|state| 1 << state).sum();
+        let mut found = Vec::new();
+        for family in [libc::AF_INET, libc::AF_INET6] {
+            let mut body = header(family, states);
+            body.extend([0; 48]);
+            query(namespace, &body, true, &mut found)?;
+        }
+        Ok(found)
+    }
+
+    fn parse(message: &[u8]) -> Option<Self> {
+        let [family, state, timer] = field(message, 0)?;
+        let end = |port, address| {
+            let address = netlink::address(family, message.get(address..)?)?.to_canonical();
+            Some(SocketAddr::new(
+                address,
+                u16::from_be_bytes(field(message, port)?),
+            ))
+        };
+        Some(Self {
+            local: end(4, 8)?,
+            remote: end(6, 24)?,
+            is_listening: state == LISTEN,
+            unread: u32::from_ne_bytes(field(message, 56)?),
+            inode: u32::from_ne_bytes(field(message, 68)?),
+            is_closed: timer == TIME_WAIT_TIMER,
+        })
+    }
+}
+
+/// A `struct inet_diag_req_v2`, up to the socket's id.
+fn header(family: libc::c_int, states: u32) -> Vec<u8> {
+    [
+        [family as u8, libc::IPPROTO_TCP as u8, 0, 0],
+        states.to_ne_bytes(),
+    ]
+    .concat()
+}
+
+fn query(
+    namespace: &Namespace,
+    body: &[u8],
+    is_dump: bool,
+    found: &mut Vec<TcpSocket>,
+) -> io::Result<()> {
+    let request = Request {
+        protocol: libc::NETLINK_SOCK_DIAG,
+        kind: SOCK_DIAG_BY_FAMILY,
+        is_dump,
+        body,
+    };
+    request.send(namespace, |message| {
+        found.extend(TcpSocket::parse(message));
+        ControlFlow::Continue(())
+    })
+}
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const TIME_WAIT_TIMER: u8 = 3;
+
+const ESTABLISHED: u8 = 1;
+const SYN_SENT: u8 = 2;
+const FIN_WAIT1: u8 = 4;
+const FIN_WAIT2: u8 = 5;
+const CLOSE_WAIT: u8 = 8;
+const LISTEN: u8 = 10;
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn unread_bytes_fall_as_the_client_reads() {
+        let namespace = Namespace::own().unwrap();
+        for dialled in ["127.0.0.1", "::ffff:127.0.0.1", "::1"] {
+            let dialled: IpAddr = dialled.parse().unwrap();
+            let listener = TcpListener::bind((dialled.to_canonical(), 0)).unwrap();
+            let address = listener.local_addr().unwrap();
+            let mut client = TcpStream::connect((dialled, address.port())).unwrap();
+            let (mut server, source) = listener.accept().unwrap();
+
+            server.write_all(&[0; 1000]).unwrap();
+            client.read_exact(&mut [0; 300]).unwrap();
+            let found = TcpSocket::find(&namespace, source, address).unwrap();
+            assert_eq!(found.map(|socket| socket.unread), Some(700), "{dialled}");
+            // The kernel answers this one with the listener.
+            assert!(
+                TcpSocket::find(&namespace, address, address)
+                    .unwrap()
+                    .is_none()
+            );
+        }
+    }
+}

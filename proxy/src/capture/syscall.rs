@@ -1,0 +1,120 @@
+//! The system calls that neither aya nor nix offers. The structs are members of `union bpf_attr`.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+
+use aya::Pod;
+use aya::maps::{HashMap, IterableMap, MapData};
+use nix::libc;
+
+/// A value of `enum bpf_attach_type`.
+#[derive(Clone, Copy)]
+pub(super) enum Hook {
+    Socket = 2,
+    Connect4 = 10,
+    Connect6 = 11,
+}
+
+/// Looks `key` up and removes it, in one call.
+pub(super) fn take<K: Pod, V: Pod>(map: &HashMap<MapData, K, V>, key: &K) -> Option<V> {
+    #[repr(C)]
+    struct Element {
+        map: RawFd,
+        padding: u32,
+        key: u64,
+        value: u64,
+    }
+
+    let mut value = MaybeUninit::<V>::uninit();
+    let mut element = Element {
+        map: map.map().fd().as_fd().as_raw_fd(),
+        padding: 0,
+        key: std::ptr::from_ref(key) as u64,
+        value: value.as_mut_ptr() as u64,
+    };
+    // SAFETY: aya has checked the sizes of `K` and `V` against the map, and success fills `value`.
+    unsafe {
+        bpf(MAP_LOOKUP_AND_DELETE_ELEM, &mut element).ok()?;
+        Some(value.assume_init())
+    }
+}
+
+/// The ids of the programs that run at `hook` for a cgroup, those of its ancestors included.
+pub(super) fn effective_programs(cgroup: BorrowedFd<'_>, hook: Hook) -> io::Result<Vec<u32>> {
+    #[repr(C)]
+    #[derive(Default)]
+    struct Query {
+        cgroup: RawFd,
+        hook: u32,
+        flags: u32,
+        attach_flags: u32,
+        ids: u64,
+        count: u32,
+        /// Newer kernels write to later fields, whatever size they are given.
+        rest: [u32; 25],
+    }
+
+    // A cgroup holds at most 64 programs of its own.
+    let mut ids = vec![0_u32; 1024];
+    let mut query = Query {
+        cgroup: cgroup.as_raw_fd(),
+        hook: hook as u32,
+        flags: QUERY_EFFECTIVE,
+        ids: ids.as_mut_ptr() as u64,
+        count: ids.len() as u32,
+        ..Query::default()
+    };
+    // SAFETY: `ids` has room for `count` of them.
+    unsafe { bpf(PROG_QUERY, &mut query)? };
+    ids.truncate(query.count as usize);
+    Ok(ids)
+}
+
+/// Lists `map` among those of `program`, which does not use it.
+pub(super) fn bind_map(program: BorrowedFd<'_>, map: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the command takes two descriptors and flags, and no pointer.
+    unsafe {
+        bpf(
+            PROG_BIND_MAP,
+            &mut [program.as_raw_fd(), map.as_raw_fd(), 0],
+        )
+    }
+}
+
+/// The number by which the programs know the network namespace of `socket`.
+pub(super) fn namespace_cookie(socket: BorrowedFd<'_>) -> io::Result<u64> {
+    let (mut cookie, mut size) = (0_u64, size_of::<u64>() as libc::socklen_t);
+    let (socket, value) = (socket.as_raw_fd(), (&raw mut cookie).cast());
+    // SAFETY: `value` has room for `size` bytes.
+    match unsafe {
+        libc::getsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            SO_NETNS_COOKIE,
+            value,
+            &raw mut size,
+        )
+    } {
+        0 => Ok(cookie),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// # Safety
+///
+/// `attributes` is what `command` expects, and the pointers in it are valid.
+unsafe fn bpf<T>(command: libc::c_long, attributes: &mut T) -> io::Result<()> {
+    let attributes = std::ptr::from_mut(attributes);
+    // SAFETY: the caller's promise.
+    match unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()) } {
+        0.. => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+const PROG_QUERY: libc::c_long = 16;
+const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_long = 21;
+const PROG_BIND_MAP: libc::c_long = 35;
+const SO_NETNS_COOKIE: libc::c_int = 71;
+const QUERY_EFFECTIVE: u32 = 1;

@@ -1,0 +1,59 @@
+//! The way on, for one redirected connection.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{Domain, Socket};
+
+use super::namespace::Namespace;
+use super::sockets::TcpSocket;
+use crate::net::Network;
+
+/// The client's namespace, and a socket that is ready in it.
+pub(super) struct Upstream {
+    namespace: Arc<Namespace>,
+    ready: Mutex<Option<Socket>>,
+    /// The client's address, whose family is that of `ready`.
+    source: IpAddr,
+}
+
+impl Upstream {
+    pub(super) fn new(namespace: &Arc<Namespace>, ready: Socket, source: IpAddr) -> Self {
+        Self {
+            namespace: Arc::clone(namespace),
+            ready: Mutex::new(Some(ready)),
+            source,
+        }
+    }
+}
+
+impl Network for Upstream {
+    fn socket(&self, destination: SocketAddr) -> io::Result<Socket> {
+        let domain = Domain::for_address(destination);
+        if destination.is_ipv4() != self.source.is_ipv4() {
+            return self.namespace.tcp_socket(domain);
+        }
+        let ready = self
+            .ready
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+        let socket = ready.map_or_else(|| self.namespace.tcp_socket(domain), Ok)?;
+        // A client comes from any other address only if it bound one, and the server should see it.
+        if self.source != Ipv4Addr::LOCALHOST && self.source != Ipv6Addr::LOCALHOST {
+            setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
+            socket.bind(&SocketAddr::new(self.source, 0).into())?;
+        }
+        Ok(socket)
+    }
+
+    fn unread(&self, client: SocketAddr, listener: SocketAddr) -> Option<u32> {
+        Some(
+            TcpSocket::find(&self.namespace, client, listener)
+                .ok()??
+                .unread,
+        )
+    }
+}

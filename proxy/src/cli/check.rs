@@ -1,0 +1,27 @@
+//! `weir check`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+
+use crate::config::{Config, Registry};
+use crate::error::Error;
+
+/// Check a config file, and capture nothing
+#[derive(Args)]
+pub(super) struct Check {
+    /// The YAML file that `--config` would take
+    file: PathBuf,
+}
+
+impl Check {
+    pub(super) fn execute(self, registry: &Registry) -> Result<ExitCode, Error> {
+        let pipeline = Config::load(&self.file)?.pipeline(registry, false)?;
+        super::proxy::warn_of_rewriters(&pipeline);
+        // The exit code carries the answer, so a closed pipe loses nothing.
+        let _ = writeln!(io::stdout(), "{} is valid", self.file.display());
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,65 @@
+//! The command line: one file a subcommand, and what they share.
+
+mod check;
+mod diagnostics;
+mod exec;
+mod options;
+mod proxy;
+mod run;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use diagnostics::Diagnostics;
+
+use crate::config::Registry;
+use crate::error::Error;
+
+/// See what an AI agent asks of tools, other agents and models, with no change to the agent
+#[derive(Parser)]
+#[command(name = "weir", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Exec(exec::Exec),
+    Check(check::Check),
+}
+
+/// Does what the process's arguments ask, with the plugins of `registry` on offer.
+pub(crate) fn main(registry: Registry) -> ExitCode {
+    let command = Arguments::parse().command;
+    let diagnostics = Diagnostics::start();
+    let result: Result<ExitCode, Error> = match command {
+        Command::Run(run) => run.execute(&registry),
+        Command::Exec(exec) => exec.execute(&registry),
+        Command::Check(check) => check.execute(&registry),
+    };
+    let code = result.unwrap_or_else(|error| {
+        diagnostics.error(&error);
+        error.exit_code()
+    });
+    diagnostics.finish();
+    code
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo weir run --container my-agent     Watch a running container
+  sudo weir exec -- python agent.py      Run a command and watch it
+  weir check weir.yaml                   Check a config file";
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_definition_is_consistent() {
+        super::Arguments::command().debug_assert();
+    }
+}

@@ -1,0 +1,63 @@
+//! The options that `run` and `exec` share.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser, TypedValueParser};
+
+use crate::capture::Selector;
+use crate::output::Format;
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// Capture a container, by id, id prefix or name
+    #[arg(long, value_name = "ID|NAME", group = TARGETS, help_heading = "Targets (each repeatable)")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    container: Vec<String>,
+
+    /// Capture a cgroup v2 directory and those below it
+    #[arg(long, value_name = "PATH", group = TARGETS, help_heading = "Targets (each repeatable)")]
+    cgroup: Vec<PathBuf>,
+
+    /// Capture the whole cgroup that a process is in
+    #[arg(long, group = TARGETS, help_heading = "Targets (each repeatable)")]
+    pid: Vec<u32>,
+
+    /// Read timeouts, limits, exclusions and plugins from a YAML file
+    #[arg(long, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+
+    /// How events are written
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub(super) log_format: Format,
+
+    /// Append events to a file, which SIGHUP reopens
+    #[arg(long, value_name = "FILE")]
+    pub(super) log_file: Option<PathBuf>,
+
+    /// Log prompts, arguments and results too
+    #[arg(long)]
+    pub(super) content: bool,
+
+    /// The directory that tells this Weir from others on the machine
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/weir")]
+    pub(super) state_dir: PathBuf,
+
+    /// How many threads carry traffic
+    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024).try_map(NonZeroUsize::try_from))]
+    pub(super) threads: NonZeroUsize,
+}
+
+impl Options {
+    pub(super) fn selectors(&self) -> Vec<Selector> {
+        let containers = self.container.iter().cloned().map(Selector::Container);
+        let cgroups = self.cgroup.iter().cloned().map(Selector::Cgroup);
+        let pids = self.pid.iter().copied().map(Selector::Pid);
+        containers.chain(cgroups).chain(pids).collect()
+    }
+}
+
+/// The group of the options that name a workload.
+pub(super) const TARGETS: &str = "targets";

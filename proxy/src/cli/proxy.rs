@@ -1,0 +1,150 @@
+//! Puts capture, the relay and the log together, and takes them apart in order.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
+use tokio::runtime::{Builder, LocalOptions};
+
+use super::options::Options;
+use super::signals::Signals;
+use crate::capture::{self, Capture, Host, Target};
+use crate::config::{Config, Registry};
+use crate::error::Error;
+use crate::output::{Destination, Log, LogOptions};
+use crate::pipeline::Pipeline;
+use crate::relay::{self, Relay};
+use crate::session::{Event, Sink};
+
+/// All that can be checked before anything is changed.
+pub(super) struct Plan {
+    pub(super) host: Host,
+    pub(super) targets: Vec<Target>,
+    options: Options,
+    config: Config,
+    pipeline: Pipeline,
+}
+
+impl Plan {
+    pub(super) fn new(options: Options, registry: &Registry) -> Result<Self, Error> {
+        let config = options
+            .config
+            .as_deref()
+            .map(Config::load)
+            .transpose()?
+            .unwrap_or_default();
+        let pipeline = config.pipeline(registry, options.content)?;
+        let host = Host::prepare()?;
+        let targets = Target::resolve(&options.selectors(), &host)?;
+        Ok(Self {
+            host,
+            targets,
+            options,
+            config,
+            pipeline,
+        })
+    }
+
+    /// Attaches to the targets. Events go to `destination` unless there is a `--log-file`.
+    pub(super) fn start(self, destination: Destination) -> Result<Proxy, Error> {
+        let log = Log::open(LogOptions {
+            format: self.options.log_format,
+            destination: self
+                .options
+                .log_file
+                .clone()
+                .map_or(destination, Destination::File),
+        })?;
+        let Self {
+            targets,
+            options,
+            config,
+            pipeline,
+            ..
+        } = self;
+        warn_of_rewriters(&pipeline);
+
+        let relay = Relay::start(relay::Settings {
+            pipeline: Arc::new(pipeline),
+            timeouts: config.timeouts,
+            limits: config.limits,
+            events: log.clone(),
+            threads: options.threads,
+        });
+        let relay =
+            Rc::new(relay.map_err(|error| Error::new(format!("cannot start the relay: {error}")))?);
+        let server = Rc::clone(&relay);
+        let mut capture = Capture::load(capture::Settings {
+            config: &config.capture,
+            connections: config.limits.connections,
+            state_directory: &options.state_dir,
+            events: log.clone(),
+            serve: Box::new(move |accepted| server.serve(accepted)),
+        })?;
+        capture.attach(targets)?;
+        log.emit(Event::Ready);
+        Ok(Proxy {
+            capture,
+            log,
+            relay,
+            drain: config.timeouts.drain,
+        })
+    }
+}
+
+/// A Weir that is serving.
+pub(super) struct Proxy {
+    pub(super) capture: Capture,
+    pub(super) log: Arc<Log>,
+    relay: Rc<Relay>,
+    drain: Duration,
+}
+
+impl Proxy {
+    /// Resolves at the next signal to stop, and reopens the log on SIGHUP meanwhile.
+    pub(super) async fn interrupted(&self, signals: &Signals) {
+        loop {
+            match signals.next().await.signal {
+                SIGINT | SIGTERM => return,
+                SIGHUP => self.log.reopen(),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) async fn shut_down(self, reason: &str, signals: &Signals) {
+        self.capture.stop_redirecting(reason);
+        let drained = async {
+            self.capture.settled().await;
+            self.relay.drain().await;
+        };
+        tokio::select! {
+            _ = tokio::time::timeout(self.drain, drained) => {}
+            () = self.interrupted(signals) => {}
+        }
+        // First, so that nothing is accepted once the relay has stopped.
+        self.capture.close();
+        self.relay.stop().await;
+        self.log.close();
+    }
+}
+
+/// Runs `work` on a runtime of the calling thread.
+pub(super) fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default());
+    let runtime =
+        runtime.map_err(|error| Error::new(format!("cannot start a runtime: {error}")))?;
+    runtime.block_on(work)
+}
+
+pub(super) fn warn_of_rewriters(pipeline: &Pipeline) {
+    for plugin in pipeline.rewriters() {
+        tracing::warn!(
+            "the plugin `{plugin}` rewrites whole bodies, so the event streams that it takes are \
+             buffered, up to limits.body, and reach the agent only when they end"
+        );
+    }
+}

@@ -1,0 +1,46 @@
+//! `weir run`.
+
+use std::process::ExitCode;
+
+use clap::{ArgGroup, Args};
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
+
+use super::options::{Options, TARGETS};
+use super::proxy::{Plan, block_on};
+use super::signals::Signals;
+use crate::config::Registry;
+use crate::error::Error;
+use crate::output::Destination;
+
+/// Capture running workloads, and print their events
+///
+/// Weir runs until they have all ended, or until SIGTERM or Ctrl-C. It then lets new connections go
+/// direct, and gives open ones `timeouts.drain` to finish; a second signal ends them at once.
+#[derive(Args)]
+#[command(group = ArgGroup::new(TARGETS).multiple(true).required(true), after_help = EXAMPLES)]
+pub(super) struct Run {
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Run {
+    pub(super) fn execute(self, registry: &Registry) -> Result<ExitCode, Error> {
+        block_on(async {
+            let signals = Signals::take(&[SIGHUP, SIGINT, SIGTERM])?;
+            let plan = Plan::new(self.options, registry)?;
+            let proxy = plan.start(Destination::Stdout)?;
+            tokio::select! {
+                () = proxy.capture.ended() => {}
+                () = proxy.interrupted(&signals) => {}
+            }
+            proxy.shut_down("Weir is stopping", &signals).await;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo weir run --container my-agent
+  sudo weir run --pid 4242 --content
+  sudo weir run --cgroup /sys/fs/cgroup/system.slice/agent.service --log-format json | jq .";
