@@ -3,6 +3,9 @@
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::{fs, thread};
+
+use tempfile::NamedTempFile;
 
 use crate::{Namespace, succeed, wait_until};
 
@@ -50,10 +53,13 @@ impl Python {
             format!("--host={}", address.ip()),
             format!("--port={}", address.port()),
         ]);
-        let mut server = Server(command.spawn().expect("start the server"));
+        let errors = NamedTempFile::new().expect("make a file");
+        command.stderr(errors.reopen().expect("open the file"));
+        let process = command.spawn().expect("start the server");
+        let mut server = Server { process, errors };
         wait_until("the server listens", || {
             assert!(
-                matches!(server.0.try_wait(), Ok(None)),
+                matches!(server.process.try_wait(), Ok(None)),
                 "{command:?} has ended"
             );
             namespace.run(|| TcpStream::connect(address)).is_ok()
@@ -64,12 +70,20 @@ impl Python {
 
 /// A server's process. Dropping it kills it.
 #[derive(Debug)]
-pub struct Server(Child);
+pub struct Server {
+    process: Child,
+    /// The SDKs log failures that are planned, so this is shown only when a test fails.
+    errors: NamedTempFile,
+}
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        if thread::panicking() {
+            let errors = fs::read_to_string(&self.errors).unwrap_or_default();
+            eprintln!("the server's standard error:\n{errors}");
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::json;
 use super::queue::{Owner, Queue};
-use super::target::{self, Destination, Target};
+use super::target::{Destination, Target};
 use super::text::Text;
 use super::writer::Writer;
 use crate::error::Error;
@@ -66,8 +66,7 @@ impl Log {
 
     /// Writes what is queued, unless the log's reader keeps it waiting too long.
     pub(crate) fn close(&self) {
-        // Standard error may be the very pipe that is blocked.
-        if !self.queue.close(CLOSE_DEADLINE) && target::has_room(std::io::stderr()) {
+        if !self.queue.close(CLOSE_DEADLINE) {
             tracing::warn!("the log's reader is not keeping up, so the last events are lost");
         }
     }

@@ -140,16 +140,6 @@ pub(super) struct Failure {
     pub(super) error: io::Error,
 }
 
-/// Whether a short write would return at once.
-pub(super) fn has_room(stream: impl AsFd) -> bool {
-    await_room(stream, PollTimeout::ZERO)
-}
-
-fn await_room(stream: impl AsFd, timeout: PollTimeout) -> bool {
-    let mut streams = [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)];
-    poll(&mut streams, timeout).is_ok_and(|ready| ready > 0)
-}
-
 fn write_all(mut file: &File, bytes: &[u8]) -> Result<(), Failure> {
     let mut taken = 0;
     while taken < bytes.len() {
@@ -162,7 +152,9 @@ fn write_all(mut file: &File, bytes: &[u8]) -> Result<(), Failure> {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             // Whoever shares the stream may have made it non-blocking, as Node does.
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                await_room(file, PollTimeout::NONE);
+                let room = PollFd::new(file.as_fd(), PollFlags::POLLOUT);
+                // Whatever went wrong, the next write tells.
+                let _ = poll(&mut [room], PollTimeout::NONE);
             }
             Err(error) => return Err(Failure { taken, error }),
         }
