@@ -30,7 +30,7 @@ pub(super) fn recognise(
     routes: &Routes,
     exchange: &mut Exchange,
 ) -> Option<A2a> {
-    let version = request.header("a2a-version").and_then(record::name_from);
+    let version = version(request);
     if let Some(route) = Route::of(request) {
         return over_http(request, &route, version, routes, exchange);
     }
@@ -52,6 +52,17 @@ pub(super) fn recognise(
         }
         _ => None,
     }
+}
+
+/// A client may give the version in the query instead. Query values are never logged, so only
+/// known versions count there.
+fn version(request: &Request<'_>) -> Option<String> {
+    let in_query = || {
+        let mut pairs = request.query()?.split('&');
+        let version = pairs.find_map(|pair| pair.strip_prefix("A2A-Version="));
+        version.filter(|version| matches!(*version, "0.3" | "1.0"))
+    };
+    record::name_from(request.header("a2a-version").or_else(in_query)?)
 }
 
 fn over_rpc(body: &[u8], mut version: Option<String>, exchange: &mut Exchange) -> Option<A2a> {

@@ -55,18 +55,17 @@ impl<'a> Dialect<'a> for Completion<'a> {
             reply.usage(openai_usage(self.usage));
         }
         // Other choices are alternatives to the first, not more of it.
-        if let Some(choice) = self
-            .choices
-            .iter()
-            .find(|choice| choice.index.count().unwrap_or(0) == 0)
-        {
+        self.choices.for_each(|choice| {
+            if choice.index.count().unwrap_or(0) != 0 {
+                return;
+            }
             reply.finish_reason(choice.finish_reason);
             if message.is_streamed() {
                 choice.delta.apply(reply, true);
             } else {
                 choice.message.shape::<Delta<'_>>().apply(reply, false);
             }
-        }
+        });
     }
 }
 
@@ -77,7 +76,6 @@ impl Delta<'_> {
             reply.text(self.content);
             self.content
                 .list::<Part<'_>>()
-                .iter()
                 .for_each(|part| reply.text(part.text));
             reply.text(self.refusal);
         }

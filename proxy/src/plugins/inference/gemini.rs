@@ -54,7 +54,7 @@ shapes! {
 impl<'a> Dialect<'a> for OneOrMany<'a, Response<'a>> {
     #[inline]
     fn apply(&self, reply: &mut Reply<'_>, _: &Message<'a>) {
-        self.list.iter().for_each(|response| response.apply(reply));
+        self.list.for_each(|response| response.apply(reply));
     }
 }
 
@@ -66,18 +66,12 @@ impl Response<'_> {
         reply.usage(self.usage.total());
         reply.finish_reason(self.feedback.block_reason);
         // Other candidates are alternatives to the first, not more of it.
-        if let Some(candidate) = self
-            .candidates
-            .iter()
-            .find(|one| one.index.count().unwrap_or(0) == 0)
-        {
-            reply.finish_reason(candidate.finish_reason);
-            candidate
-                .content
-                .parts
-                .iter()
-                .for_each(|part| part.apply(reply));
-        }
+        self.candidates.for_each(|candidate| {
+            if candidate.index.count().unwrap_or(0) == 0 {
+                reply.finish_reason(candidate.finish_reason);
+                candidate.content.parts.for_each(|part| part.apply(reply));
+            }
+        });
     }
 }
 

@@ -154,7 +154,7 @@ shapes! {
     }
 }
 
-/// OpenAI's totals already include their details. Gateways may send both spellings, one as zeros.
+/// OpenAI's totals already include their details.
 pub(super) fn openai_usage(usage: Json<'_>) -> Usage {
     let counts: Counts<'_> = usage.shape();
     let either = |chat: Json<'_>, responses: Json<'_>| chat.count().or(responses.count());

@@ -107,7 +107,6 @@ impl Response<'_> {
                 reply.text(item.content);
                 item.content
                     .list::<Part<'_>>()
-                    .iter()
                     .for_each(|part| reply.text(part.text));
             }
         }

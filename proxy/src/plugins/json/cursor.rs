@@ -62,6 +62,10 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    pub(in crate::plugins) fn is_at_null(&mut self) -> bool {
+        self.peek() == Some(b'n')
+    }
+
     /// The value that `read` consumes.
     #[inline]
     pub(super) fn span(
@@ -186,13 +190,17 @@ impl<'a> Cursor<'a> {
         let mut at = from;
         loop {
             let quote = at + memchr(b'"', &self.bytes[at..]).ok_or(Malformed)?;
-            let before = self.bytes[at..quote].iter().rev();
+            let before = self.bytes[from..quote].iter().rev();
             if before.take_while(|&&byte| byte == b'\\').count() % 2 == 0 {
                 self.at = quote + 1;
                 let tail = &self.bytes[from..quote];
                 return Ok(tail.len() < 8 && tail.iter().all(|&byte| byte != b'\\'));
             }
             at = quote + 1;
+            // JSON inside a string has a quote every few bytes, too many to stop at each.
+            while (self.bytes[at - 2..].first_chunk()).is_some_and(|block| !may_end_string(block)) {
+                at += BLOCK;
+            }
         }
     }
 
@@ -215,6 +223,15 @@ impl<'a> Cursor<'a> {
         };
         Ok(())
     }
+}
+
+/// Whether a quote after the first two bytes lacks exactly one backslash before it. It has no
+/// branch, so that it compiles to vector instructions.
+#[inline(always)]
+fn may_end_string(block: &[u8; BLOCK + 2]) -> bool {
+    (0..BLOCK).fold(false, |found, at| {
+        found | ((block[at + 2] == b'"') & ((block[at + 1] != b'\\') | (block[at] == b'\\')))
+    })
 }
 
 /// A mask whose lowest set bit is in the first byte of `word` that equals `byte`.
@@ -258,6 +275,8 @@ impl Brackets {
         self.depth > 0 && self.depth.is_multiple_of(64)
     }
 }
+
+const BLOCK: usize = 32;
 
 /// Enough for a UUID, and for any key that a parser knows.
 const SHORT_WORDS: usize = LONGEST_KEY / 8;

@@ -5,6 +5,8 @@
 //! a repeated key wins, a field of the wrong type is absent, and only broken structure is an error.
 
 mod cursor;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub(super) use cursor::{Cursor, Malformed};
@@ -42,6 +44,10 @@ macro_rules! shapes {
             ) -> Result<(), $crate::plugins::json::Malformed> {
                 cursor.object(|key, cursor| {
                     $(if $(key == $key.as_bytes())||+ {
+                        // A `null` under one spelling does not undo a value under another.
+                        if [$($key),+].len() > 1 && cursor.is_at_null() {
+                            return cursor.skip();
+                        }
                         self.$field = Default::default();
                         return self.$field.read(cursor);
                     })+
@@ -63,12 +69,26 @@ pub(super) struct List<'a, T> {
 
 impl<'a, T: Shape<'a> + Copy> List<'a, T> {
     #[inline]
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&T)) {
+        // Unlike `iter`, this does not copy the first element, which may be hundreds of bytes.
+        if let Some(first) = &self.first {
+            visit(first);
+            if !self.rest.starts_with(b"]") {
+                self.others().for_each(|other| visit(&other));
+            }
+        }
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = T> {
+        self.first.into_iter().chain(self.others())
+    }
+
+    fn others(&self) -> impl Iterator<Item = T> {
         let mut cursor = Cursor::new(self.rest);
-        self.first.into_iter().chain(std::iter::from_fn(move || {
+        std::iter::from_fn(move || {
             let mut element = T::default();
             (cursor.eat(b',') && element.read(&mut cursor).is_ok()).then_some(element)
-        }))
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod endpoints;
 mod request;
+mod uri;
 mod wire;
 
 use self::endpoints::{Endpoint, Endpoints};
@@ -23,8 +24,10 @@ pub(crate) enum Role {
     Unrelated,
     /// A `GET` that an `endpoint` frame would show to be an HTTP+SSE stream.
     Candidate,
-    /// Its answers come in its own response.
+    /// A `POST` whose answers come in its own response.
     Call,
+    /// A `GET` or a `DELETE` with MCP's headers. It makes no call.
+    Listener,
     /// An HTTP+SSE stream, which carries the answers to what is posted to its endpoint.
     Stream(Endpoint),
     /// Its answers come on such a stream.
@@ -53,7 +56,11 @@ impl Plugin for McpParser {
             // Now, since the answer may overtake this request's 202.
             self.endpoints.expect(endpoint, calls(&mcp), exchange);
         }
-        *role = endpoint.map_or(Role::Call, Role::Post);
+        *role = match endpoint {
+            Some(endpoint) => Role::Post(endpoint),
+            None if request.method() == "POST" => Role::Call,
+            None => Role::Listener,
+        };
         exchange.claim_as(Protocol::Mcp(mcp));
         Verdict::pass()
     }
@@ -61,7 +68,7 @@ impl Plugin for McpParser {
     fn message(&self, role: &mut Role, message: &Message<'_>, exchange: &mut Exchange) -> Verdict {
         match *role {
             Role::Unrelated => {}
-            Role::Candidate | Role::Call if message.event() == Some("endpoint") => {
+            Role::Candidate | Role::Listener if message.event() == Some("endpoint") => {
                 self.open_stream(role, message, exchange);
             }
             Role::Candidate => {}
@@ -87,7 +94,7 @@ impl Plugin for McpParser {
 
 impl McpParser {
     fn open_stream(&self, role: &mut Role, message: &Message<'_>, exchange: &mut Exchange) {
-        let is_free = matches!(role, Role::Call) || exchange.protocol().is_none();
+        let is_free = matches!(role, Role::Listener) || exchange.protocol().is_none();
         if is_free && let Some(endpoint) = self.endpoints.open(message.data(), exchange) {
             *role = Role::Stream(endpoint);
             if exchange.protocol().is_none() {
@@ -111,7 +118,7 @@ impl McpParser {
                 }
                 continue;
             }
-            let call = answer(&envelope, message.is_streamed(), exchange);
+            let call = answer(role, &envelope, message.is_streamed(), exchange);
             if message.is_streamed() {
                 let id = record::scalar(envelope.id);
                 let posted = || match role {
@@ -129,7 +136,12 @@ impl McpParser {
 
 /// Records an answer in the exchange's call that it belongs to. If the answer is `streamed`, gives
 /// that call's identity for its `message` event.
-fn answer(envelope: &Envelope<'_>, streamed: bool, exchange: &mut Exchange) -> Option<Mcp> {
+fn answer(
+    role: Role,
+    envelope: &Envelope<'_>,
+    streamed: bool,
+    exchange: &mut Exchange,
+) -> Option<Mcp> {
     let room = Room::of(exchange);
     let Some(Protocol::Mcp(mcp)) = exchange.protocol_mut() else {
         return None;
@@ -145,7 +157,9 @@ fn answer(envelope: &Envelope<'_>, streamed: bool, exchange: &mut Exchange) -> O
     // A server that refuses a request unread makes up an id, or gives none.
     let is_refusal =
         envelope.error.is_some() && (!streamed || (id.is_none() && awaits_answer(mcp)));
-    if is_its_call(mcp) || is_refusal || (!streamed && awaits_answer(mcp)) || is_unread(mcp) {
+    // A body that was too large to read has an id that is unknown.
+    let is_unread = matches!(role, Role::Call) && mcp.id.is_none() && mcp.batch.is_empty();
+    if is_its_call(mcp) || is_refusal || is_unread || (!streamed && awaits_answer(mcp)) {
         envelope.answer(mcp, room);
         return streamed.then(|| identity(mcp));
     }
@@ -174,12 +188,6 @@ fn calls(mcp: &Mcp) -> impl Iterator<Item = &Mcp> {
 
 fn awaits_answer(call: &Mcp) -> bool {
     call.method.is_some() && call.id.is_some()
-}
-
-/// Whether headers named the method of a body that could not be read for its id.
-fn is_unread(call: &Mcp) -> bool {
-    let is_request = |method: &str| !method.starts_with("notifications/");
-    call.id.is_none() && call.method().is_some_and(is_request)
 }
 
 /// What says which call an answer belongs to.

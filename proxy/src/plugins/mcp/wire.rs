@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::uri::redact;
 use crate::plugins::json::{Both, Json, OneOrMany, shapes};
 use crate::plugins::record::{self, NAME, Room};
 use crate::session::Mcp;
@@ -134,39 +135,6 @@ pub(super) fn set_target<'t>(
         _ => {}
     }
 }
-
-/// A URI without the parts that hold credentials: user, password, query values and fragment.
-fn redact(uri: &str) -> String {
-    let (mut shown, mut rest) = (String::new(), uri);
-    if let Some((scheme, after)) = uri
-        .split_once("://")
-        .filter(|(scheme, _)| !scheme.contains(['?', '#']))
-    {
-        // Lenient drivers take `?` and `#` in a password, so only a slash ends the search for one.
-        let authority = after.split('/').next().unwrap_or_default();
-        shown = [scheme, "://"].concat();
-        rest = match authority.rfind('@') {
-            // Either a password or a query holds the `@`, so neither side of it is safe to show.
-            Some(at) if authority[..at].contains(['?', '#']) => "…",
-            Some(at) => &after[at + 1..],
-            None => after,
-        };
-    }
-    let rest = rest.split('#').next().unwrap_or_default();
-    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-    shown.push_str(path);
-    // A parameter without `=` is all value.
-    let keys = query
-        .split('&')
-        .filter_map(|pair| Some(pair.split_once('=')?.0));
-    for (position, key) in keys.enumerate() {
-        shown.extend([if position == 0 { "?" } else { "&" }, key, "="]);
-    }
-    record::clip(shown.into(), LONGEST_URI)
-}
-
-/// As long as the longest path in an event.
-const LONGEST_URI: usize = 2048;
 
 /// What clients send, less the names that other protocols use too, such as `ping`.
 const OWN_METHODS: &[&str] = &[
