@@ -23,7 +23,7 @@ impl Share {
         }
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn unlimited() -> Self {
         Self::of(Pool::new(usize::MAX / 16))
     }

@@ -6,6 +6,8 @@ mod capture;
 mod cli;
 mod config;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod limits;
 mod net;
 mod output;

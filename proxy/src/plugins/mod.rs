@@ -5,7 +5,11 @@ mod inference;
 mod json;
 mod mcp;
 mod record;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod rig;
 mod rpc;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use a2a::A2aParser;
 pub(crate) use inference::InferenceParser;
