@@ -18,24 +18,19 @@ pub(super) fn recognise(
     exchange: &mut Exchange,
 ) -> Option<Mcp> {
     let version = request.header("mcp-protocol-version");
-    let is_certain = || {
-        to_endpoint
-            || request.header("mcp-session-id").is_some()
-            || request.header("mcp-method").is_some()
-    };
-    let is_post = request.method() == "POST";
-    let mut mcp = match request.body().filter(|_| is_post) {
-        Some(body) => {
-            if version.is_none() && !rpc::may_be_call(body) && !is_certain() {
-                return None;
-            }
+    let has_header = version.is_some()
+        || request.header("mcp-session-id").is_some()
+        || request.header("mcp-method").is_some();
+    let mut mcp = match (request.method(), request.body()) {
+        ("POST", Some(body)) if to_endpoint || has_header || rpc::may_be_call(body) => {
             let mut envelopes = Envelopes::default();
             let is_json = envelopes.parse(body).is_ok();
-            // Clients send the version to their authorization server too, but not JSON-RPC.
+            // Headers alone are not enough: clients send them to their authorization server too,
+            // and servers pass them on to whatever they call.
             let is_mcp = |envelope: Envelope<'_>| {
-                (version.is_some() && (envelope.is_rpc() || !is_json)) || envelope.is_only_mcp()
+                (has_header && envelope.is_rpc()) || envelope.is_only_mcp()
             };
-            if !envelopes.list.iter().any(is_mcp) && !is_certain() {
+            if !(to_endpoint || (has_header && !is_json) || envelopes.list.iter().any(is_mcp)) {
                 return None;
             }
             if !is_json {
@@ -43,11 +38,12 @@ pub(super) fn recognise(
             }
             from_body(&envelopes, exchange)
         }
-        None if !is_post && !matches!(request.method(), "GET" | "DELETE") => return None,
-        None if is_certain() || (version.is_some() && !is_authorization(request)) => {
+        ("POST", None) | ("GET" | "DELETE", _)
+            if to_endpoint || (has_header && !is_authorization(request)) =>
+        {
             from_headers(request)
         }
-        None => return None,
+        _ => return None,
     };
     if mcp.version.is_none() {
         mcp.version = version.and_then(record::name_from);

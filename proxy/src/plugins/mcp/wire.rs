@@ -42,7 +42,7 @@ shapes! {
 
 impl Envelope<'_> {
     pub(super) fn is_rpc(&self) -> bool {
-        self.jsonrpc.is_some() || self.method.is_some()
+        self.jsonrpc.is_some() || self.method.is_some() || self.is_answer()
     }
 
     pub(super) fn is_answer(&self) -> bool {

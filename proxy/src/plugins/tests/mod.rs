@@ -206,6 +206,15 @@ fn neighbours_and_lookalikes_are_neither_claimed_nor_marked() {
 }
 
 #[test]
+fn a_model_call_that_passes_on_an_mcp_header_is_still_inference() {
+    let head = "POST /v1/chat/completions\nmcp-session-id: s";
+    assert_eq!(
+        protocol(&Rig::new(false).request(head, json!({"model": "m"}))),
+        "inference"
+    );
+}
+
+#[test]
 fn the_first_claim_stands() {
     let mut body = rpc(1, "tools/list", json!({}));
     body["model"] = json!("m");
@@ -219,33 +228,37 @@ fn the_first_claim_stands() {
 
 #[test]
 fn only_what_should_be_json_and_is_not_is_malformed() {
+    let call = rpc(1, "ping", json!({}));
     for head in [
         "POST /\nmcp-session-id: s",
         "POST /message:send\na2a-version: 1.0",
         "POST /chat/completions",
     ] {
         let rig = Rig::new(false);
-        let (messages, event) =
-            rig.stream(head, "{}", &["", " ", "[DONE]", "ping", "null", "{}", "[]"]);
+        let (messages, event) = rig.stream(
+            head,
+            &call,
+            &["", " ", "[DONE]", "ping", "null", "{}", "[]"],
+        );
         assert_eq!(
             (messages.len(), &event["uninspected"]),
             (0, &Value::Null),
             "{head}"
         );
         assert_eq!(
-            rig.whole(head, "{}", 502, "<html>")["uninspected"],
+            rig.whole(head, &call, 502, "<html>")["uninspected"],
             Value::Null
         );
         assert_eq!(
-            rig.whole(head, "{}", 202, "Accepted")["uninspected"],
+            rig.whole(head, &call, 202, "Accepted")["uninspected"],
             Value::Null
         );
         assert_eq!(
-            rig.whole(head, "{}", 200, "<html>")["uninspected"],
+            rig.whole(head, &call, 200, "<html>")["uninspected"],
             "malformed"
         );
         assert_eq!(
-            rig.stream(head, "{}", &[r#"{"a":"#]).1["uninspected"],
+            rig.stream(head, &call, &[r#"{"a":"#]).1["uninspected"],
             "malformed"
         );
         assert_eq!(rig.request(head, r#"{"a":"#)["uninspected"], "malformed");

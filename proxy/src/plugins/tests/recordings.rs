@@ -91,6 +91,7 @@ fn damaged_recordings_never_panic_and_content_changes_nothing_else() {
     ];
     let mut random = Rng::with_seed(1);
     for recording in recordings() {
+        fuzzing::sniff(&recording.request);
         for _ in 0..20 {
             let step = [0, random.u8(b'1'..=b'7') | 1 << random.u8(..2)];
             let mut input = [&b"0"[..], &recording.request, &step, &recording.body].concat();
