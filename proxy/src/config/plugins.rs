@@ -131,5 +131,15 @@ fn has_name(node: &Node) -> bool {
 }
 
 fn read_mode(node: &Node) -> Result<Mode, Mistake> {
-    serde::Deserialize::deserialize(node).map_err(|mistake: Mistake| mistake.within("`mode`"))
+    match node.text() {
+        Some("enforce") => Ok(Mode::Enforce),
+        Some("observe") => Ok(Mode::Observe),
+        Some("off") => Ok(Mode::Off),
+        Some(other) => {
+            Err(Mistake::unknown("mode", other, &["enforce", "observe", "off"]).at(node.line))
+        }
+        None => Err(node
+            .expected("a mode")
+            .help("write `enforce`, `observe` or `off`")),
+    }
 }

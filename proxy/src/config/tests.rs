@@ -112,6 +112,11 @@ fn a_mistake_has_its_file_its_line_and_a_fix() {
         ("limits: {}\n---\ncapture: {}", 3, "second YAML document"),
         ("limits:\n  body:1MiB", 2, "space after the colon"),
         ("limits:\n\tbody: 1MiB", 2, "indent with spaces"),
+        (
+            "limits:\n  body: 1\n  frame:\u{a0}1\n  memory: 1",
+            4,
+            "line 3 has a no-break space",
+        ),
         ("limits: {}\n\0capture: {}", 2, "NUL"),
         ("timeouts:\n  idle:\n  stall: 1s", 2, "found nothing"),
         ("timeouts: {idle: 30}", 1, "such as `30s`"),

@@ -8,8 +8,10 @@ use super::Mistake;
 use super::node::{Node, Value};
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Node, Mistake> {
+    let text = decode(bytes)?;
     let mut reader = Reader {
-        parser: Parser::new_from_str(decode(bytes)?),
+        text,
+        parser: Parser::new_from_str(text),
         anchors: HashMap::new(),
         weight: 0,
     };
@@ -33,6 +35,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Node, Mistake> {
 }
 
 struct Reader<'a> {
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     /// Each anchored node, with its weight.
     anchors: HashMap<usize, (Node, usize)>,
@@ -125,7 +128,7 @@ impl<'a> Reader<'a> {
             Some(Ok((event, span))) => Ok((event, span.start.line())),
             Some(Err(error)) => Err(Mistake::new(format!("not valid YAML: {}", error.info()))
                 .at(error.marker().line())
-                .help(format!("indent with spaces, evenly, and {QUOTE_IT}"))),
+                .help(syntax_help(self.text))),
             None => Ok((Event::StreamEnd, 1)),
         }
     }
@@ -152,6 +155,14 @@ fn decode(bytes: &[u8]) -> Result<&str, Mistake> {
         Some(offset) => Err(mistake("the text has a NUL byte", offset)
             .help("remove it, or save the file as UTF-8 if it is UTF-16")),
         None => Ok(text.trim_start_matches('\u{feff}')),
+    }
+}
+
+/// Names the causes that an editor does not show.
+fn syntax_help(text: &str) -> String {
+    match text.lines().position(|line| line.contains('\u{a0}')) {
+        Some(index) => format!("line {} has a no-break space: type a plain one", index + 1),
+        None => format!("indent with spaces, not tabs, and {QUOTE_IT}"),
     }
 }
 

@@ -133,8 +133,7 @@ impl Stage {
 }
 
 /// What becomes of a plugin's verdicts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Mode {
     /// They are applied.
     #[default]

@@ -100,6 +100,19 @@ fn a_failure_under_http_200_is_shown_as_one() {
 }
 
 #[test]
+fn a_call_whose_result_comes_elsewhere_is_not_shown_as_a_success() {
+    let (call, outcome) = (
+        call(Some(Protocol::Mcp(tool_call()))),
+        Outcome {
+            status: Some(202),
+            ..success()
+        },
+    );
+    let line = render(false, &[Event::Response(&call, &outcome)]);
+    assert!(line.contains("  accepted  "), "{line}");
+}
+
+#[test]
 fn an_early_end_and_verdicts_are_shown() {
     let outcome = Outcome {
         end: End::IdleTimeout,

@@ -184,6 +184,8 @@ fn judge(protocol: Option<&Protocol>, outcome: &Outcome) -> (String, Style) {
         (End::Complete, Some(status), None) if protocol.is_none() || status >= 300 => {
             (format!("HTTP {status}"), Style::Good)
         }
+        // Under HTTP+SSE the result comes later, on another connection, and may be a failure.
+        (End::Complete, Some(202), _) => ("accepted".to_owned(), Style::Plain),
         (End::Complete, ..) => {
             let state = protocol.and_then(state);
             (state.unwrap_or_else(|| "ok".to_owned()), Style::Good)
@@ -217,10 +219,10 @@ fn error_code(error: &Failure) -> String {
     code.map_or_else(|| "error".to_owned(), |code| format!("error {code}"))
 }
 
-/// The task's state, or why the model stopped.
+/// That the tool succeeded, the task's state, or why the model stopped.
 fn state(protocol: &Protocol) -> Option<String> {
     match protocol {
-        Protocol::Mcp(_) => None,
+        Protocol::Mcp(mcp) => (mcp.is_error == Some(false)).then(|| "ok".to_owned()),
         Protocol::A2a(a2a) => a2a.state.clone(),
         Protocol::Inference(inference) => inference.finish_reason.clone(),
     }

@@ -38,9 +38,16 @@ impl Text {
         line.cell(&exchange.unwrap_or_default(), 4, Style::Dim);
         line.cell(&format!("{} {}", row.mark, row.kind), 11, row.kind_style);
         line.cell(&row.subject, 32, row.subject_style);
-        line.cell(&row.outcome, 12, row.outcome_style);
-        line.cell(&row.amount, 16, Style::Plain);
-        line.cell(&row.duration, 7, Style::Dim);
+        let results = [
+            (&row.outcome, 12, row.outcome_style),
+            (&row.amount, 16, Style::Plain),
+            (&row.duration, 7, Style::Dim),
+        ];
+        // Notes begin at the first of these columns that the row has no more use for.
+        let last = results.iter().rposition(|(text, ..)| !text.is_empty());
+        for (text, width, style) in &results[..last.map_or(0, |last| last + 1)] {
+            line.cell(text, *width, *style);
+        }
         for (note, style) in &row.notes {
             line.cell(note, 0, *style);
         }
