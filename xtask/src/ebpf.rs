@@ -37,7 +37,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             !options.check,
             "{path} is not what its source builds\n  help: run `cargo xtask build-ebpf`, and commit the result"
         );
-        fs::write(workspace().join(path), contents).with_context(|| format!("cannot write {path}"))?;
+        fs::write(workspace().join(path), contents)
+            .with_context(|| format!("cannot write {path}"))?;
         eprintln!("wrote {path}");
     }
     Ok(())
@@ -79,11 +80,25 @@ impl Toolchain {
             llvm,
         };
 
-        let version = output(Command::new("bpf-linker").arg("--version").env("PATH", &toolchain.path));
+        let version = output(
+            Command::new("bpf-linker")
+                .arg("--version")
+                .env("PATH", &toolchain.path),
+        );
         if version.is_none_or(|version| version != format!("bpf-linker {LINKER}")) {
             let mut install = toolchain.cargo();
-            install.args(["install", "--locked", "--no-default-features", &format!("bpf-linker@{LINKER}")]);
-            succeed(install.arg(format!("--features=llvm-{LLVM}")).arg("--root").arg(cache()))?;
+            install.args([
+                "install",
+                "--locked",
+                "--no-default-features",
+                &format!("bpf-linker@{LINKER}"),
+            ]);
+            succeed(
+                install
+                    .arg(format!("--features=llvm-{LLVM}"))
+                    .arg("--root")
+                    .arg(cache()),
+            )?;
         }
         Ok(toolchain)
     }
@@ -108,16 +123,26 @@ impl Toolchain {
         // The registry's directories must exist before they can be renamed.
         succeed(self.cargo().args(["fetch", "--quiet", "--locked"]))?;
         let home = env::var_os("CARGO_HOME").map(PathBuf::from);
-        let home = home.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
-        let registries = fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten();
+        let home = home
+            .or_else(|| Some(env::home_dir()?.join(".cargo")))
+            .unwrap_or_default();
+        let registries = fs::read_dir(home.join("registry/src"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut registries: Vec<_> = registries.map(|entry| (entry.path(), "/crates")).collect();
         registries.sort();
 
         // BTF records source paths. Of the prefixes that match, the last applies.
-        let renames = [(workspace().to_owned(), "/weir"), (self.library.clone(), "/rust")];
+        let renames = [
+            (workspace().to_owned(), "/weir"),
+            (self.library.clone(), "/rust"),
+        ];
         let renames = renames.into_iter().chain(registries);
         let mut flags = vec!["-Clink-arg=--btf".to_owned()];
-        flags.extend(renames.map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())));
+        flags.extend(
+            renames.map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
+        );
 
         let mut cargo = self.cargo();
         cargo
@@ -137,7 +162,10 @@ impl Toolchain {
     fn cargo(&self) -> Command {
         let mut cargo = Command::new(self.rust.join("cargo"));
         cargo.current_dir(workspace().join("proxy-ebpf"));
-        cargo.env("PATH", &self.path).env("RUSTC", self.rust.join("rustc")).env_remove("CARGO");
+        cargo
+            .env("PATH", &self.path)
+            .env("RUSTC", self.rust.join("rustc"))
+            .env_remove("CARGO");
         cargo
     }
 }
@@ -148,20 +176,30 @@ fn rust() -> Result<PathBuf> {
     let mut rustc = Command::new("rustc");
     if version.split(' ').nth(1) != Some(RUST) {
         let mut install = Command::new("rustup");
-        install.args(["toolchain", "install", RUST, "--profile=minimal", "--no-self-update"]);
+        install.args([
+            "toolchain",
+            "install",
+            RUST,
+            "--profile=minimal",
+            "--no-self-update",
+        ]);
         succeed(install.arg("--component=clippy,rustfmt,rust-src"))?;
         rustc = Command::new("rustup");
         rustc.args(["run", RUST, "rustc"]);
     }
     let sysroot = output(rustc.arg("--print=sysroot"));
-    Ok(sysroot.with_context(|| format!("cannot find Rust {RUST}"))?.into())
+    Ok(sysroot
+        .with_context(|| format!("cannot find Rust {RUST}"))?
+        .into())
 }
 
 fn library(sysroot: &Path) -> Result<PathBuf> {
     let prefix = cache().join(format!("rust-src-{RUST}"));
     let find = || {
         let libraries = [sysroot, &prefix].map(|root| root.join("lib/rustlib/src/rust/library"));
-        libraries.into_iter().find(|library| library.join("core").is_dir())
+        libraries
+            .into_iter()
+            .find(|library| library.join("core").is_dir())
     };
     if find().is_none() {
         let mut rustup = Command::new("rustup");
@@ -169,7 +207,13 @@ fn library(sysroot: &Path) -> Result<PathBuf> {
         if output(rustup.arg(sysroot.file_name().unwrap_or_default())).is_none() {
             eprintln!("rustup cannot add rust-src: taking it from conda-forge");
             let mut micromamba = Command::new("micromamba");
-            micromamba.args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"]);
+            micromamba.args([
+                "create",
+                "--yes",
+                "--quiet",
+                "--channel=conda-forge",
+                "--prefix",
+            ]);
             succeed(micromamba.arg(&prefix).arg(format!("rust-src={RUST}")))
                 .context("cannot get the source of `core`, from `rustup component add rust-src` or from conda-forge")?;
         }
@@ -205,13 +249,20 @@ fn llvm() -> Result<PathBuf> {
 
 /// A hash of the source, FNV-1a. It tells of an edit; `--check` is what proves an object.
 fn fingerprint() -> Result<Vec<u8>> {
-    let mut paths: Vec<_> = SOURCES.iter().map(|source| workspace().join(source)).collect();
+    let mut paths: Vec<_> = SOURCES
+        .iter()
+        .map(|source| workspace().join(source))
+        .collect();
     let mut hash: u64 = 0xcbf2_9ce4_8422_2325;
     while let Some(path) = paths.pop() {
         if path.is_dir() {
             let entries = fs::read_dir(&path)?.flatten().map(|entry| entry.path());
             // Editors leave files of their own beside the source.
-            paths.extend(entries.filter(|path| path.is_dir() || path.extension().is_some_and(|end| end == "rs")));
+            paths.extend(
+                entries.filter(|path| {
+                    path.is_dir() || path.extension().is_some_and(|end| end == "rs")
+                }),
+            );
             paths.sort();
             continue;
         }

@@ -2,6 +2,7 @@
 
 mod command;
 mod demo;
+mod ebpf;
 mod run;
 mod test;
 
@@ -18,6 +19,8 @@ enum Task {
     Demo(demo::Options),
     /// Install what the tests need, and run them
     Test(test::Options),
+    /// Set up the eBPF toolchain, and rebuild the committed objects
+    BuildEbpf(ebpf::Options),
     /// Run the MCP conformance suite, direct and through Weir, and compare
     Conformance,
 }
@@ -27,6 +30,7 @@ fn main() -> ExitCode {
         Task::Run(options) => run::run(&options),
         Task::Demo(options) => demo::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::BuildEbpf(options) => ebpf::run(&options),
         Task::Conformance => test::conformance(),
     };
     match done {

@@ -23,5 +23,6 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 pub(crate) fn build_weir(profile: &str) -> Result<PathBuf> {
+    crate::ebpf::refresh()?;
     command::build("weir", &["--package=weir-proxy", "--profile", profile])
 }

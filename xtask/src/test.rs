@@ -17,6 +17,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     succeed(&mut script("setup-tests.sh"))?;
+    crate::ebpf::refresh()?;
     let weir = command::build("weir", &["--workspace", "--all-targets"])?;
 
     let runner = command::root_prefix(&[("WEIR_BIN", &weir), ("PATH", &path_for_root())]);

@@ -15,6 +15,7 @@ pub(super) fn serve(listener: &TcpListener) {
 }
 
 fn answer(mut connection: &TcpStream) -> io::Result<()> {
+    connection.set_nodelay(true)?;
     let request = read_request(connection)?;
     let frames = match request["method"].as_str() {
         Some(_) => tool(&request),
