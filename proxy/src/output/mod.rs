@@ -13,3 +13,11 @@ mod writer;
 pub(crate) use escape::Escaped;
 pub(crate) use log::{Format, Log, LogOptions};
 pub(crate) use target::Destination;
+
+/// An event as the JSON log has it, less the envelope.
+#[cfg(test)]
+pub(crate) fn as_json(event: crate::session::Event<'_>) -> serde_json::Value {
+    let mut line = br#"{"v":1"#.to_vec();
+    json::encode(event, std::time::SystemTime::now(), &mut line);
+    serde_json::from_slice(&line).expect("the log is JSON")
+}

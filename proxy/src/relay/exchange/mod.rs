@@ -12,8 +12,8 @@ mod whole;
 use std::cell::Cell;
 
 use bytes::Bytes;
-use http::HeaderMap;
 use http::header::CONTENT_TYPE;
+use http::{HeaderMap, StatusCode};
 
 pub(super) use self::request::RequestBody;
 pub(super) use self::response::ResponseBody;
@@ -52,6 +52,12 @@ impl<'a> Transit<'a> {
         let mut sides = self.listening.iter().zip([to_upstream, to_client]);
         let listens = sides.any(|(side, backlog)| side.get() && backlog.room() > 0);
         listens.then_some(self.heard.get())
+    }
+
+    /// Records that the client is answered with a denial, in place of any response of upstream's.
+    pub(super) fn record_denial(&self) {
+        self.chain
+            .record(|outcome| outcome.status = Some(StatusCode::FORBIDDEN.as_u16()));
     }
 
     /// Reads the next piece of a body, under the idle timer.

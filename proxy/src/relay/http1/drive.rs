@@ -55,7 +55,6 @@ pub(super) async fn drive(
             if driver.is_client_gone()
                 || (!driver.reads_client() && client_failed.as_mut().poll(cx).is_ready())
             {
-                legs.link.note("reset by the client");
                 // A client that closes as soon as it has the last byte has had the whole response.
                 let delivered = driver
                     .verdict
@@ -64,7 +63,8 @@ pub(super) async fn drive(
                 transit
                     .chain
                     .finish(delivered.map_or(End::ClientDisconnected, |(end, _)| end));
-                return Poll::Ready(Next::Abort);
+                // The tunnel gives upstream what the client sent, and then its reset.
+                return Poll::Ready(Next::Unparsed);
             }
             if let Poll::Ready(next) = driver.conclude(cx) {
                 return Poll::Ready(next);
@@ -138,8 +138,16 @@ where
         match sent {
             Ok(()) => {}
             Err(Stop::Denied(denial)) => self.deny(denial_body(&denial)),
-            Err(Stop::Broken) if self.state.request.following.get().is_some() => {}
-            Err(Stop::Broken) => self.settle(End::ClientDisconnected, Next::Close),
+            Err(Stop::Broken) => {
+                if self.legs.client.ending().is_none() {
+                    self.legs
+                        .link
+                        .note("malformed request: the rest was not inspected");
+                }
+                if self.legs.link.settings().pipeline.holds() {
+                    self.settle(End::ClientDisconnected, Next::Close);
+                }
+            }
         }
     }
 
@@ -179,11 +187,9 @@ where
     /// Reads on after the request, to see the client close. A pipelined request waits its turn.
     fn watch_client(&mut self, cx: &mut Context<'_>) {
         let Legs {
-            client,
-            upstream,
-            link,
+            client, upstream, ..
         } = self.legs;
-        let passes = self.request_broke && !link.settings().pipeline.holds();
+        let passes = self.request_broke && self.verdict.is_none();
         loop {
             if passes {
                 upstream.queue(&client.take(usize::MAX));
@@ -207,7 +213,7 @@ where
 
     fn has_client_finished(&self) -> bool {
         let client = &self.legs.client;
-        client.ending().is_some() && client.input().is_empty()
+        client.ending() == Some(Ending::Fin) && client.input().is_empty()
     }
 
     fn is_client_gone(&self) -> bool {
@@ -221,6 +227,7 @@ where
         if response.following.get().is_some() {
             return self.cut(End::Denied);
         }
+        self.transit.record_denial();
         let upstream_is_clean = request.following.get().is_none() || response.is_read.get();
         if request.is_read.get() && upstream_is_clean {
             self.legs.client.queue(&denied(&body, true));

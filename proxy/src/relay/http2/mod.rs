@@ -13,7 +13,7 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use h2::{Reason, client, server};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::timeout;
 
 use self::io::Io;
@@ -124,6 +124,8 @@ async fn carry(legs: &Rc<Legs>, forwarded: usize) -> Result<Next, h2::Error> {
     })
     .await;
 
+    // Streams whose last bytes have just been written get a turn to see that they are complete.
+    yield_now().await;
     // With its streams and senders gone, the upstream connection resets them and says goodbye.
     streams.shutdown().await;
     drop(sender);

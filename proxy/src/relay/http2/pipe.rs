@@ -157,6 +157,8 @@ pub(super) struct Outlet {
     pub(super) stream: RefCell<Option<SendStream<Chunk>>>,
     /// The code to reset the receiver with, once this direction has failed.
     pub(super) failure: Cell<Option<Reason>>,
+    /// A reset has thrown some of the output away.
+    is_discarded: Cell<bool>,
     waker: Cell<Option<Waker>>,
 }
 
@@ -166,6 +168,7 @@ impl Outlet {
             backlog: Backlog::new(limits),
             stream: RefCell::new(None),
             failure: Cell::new(None),
+            is_discarded: Cell::new(false),
             waker: Cell::new(None),
         })
     }
@@ -181,6 +184,11 @@ impl Outlet {
             _ => Reason::INTERNAL_ERROR,
         }));
         Stop::Broken
+    }
+
+    /// Whether all that was written has been sent.
+    pub(super) fn is_delivered(&self) -> bool {
+        self.backlog.is_empty() && !self.is_discarded.get()
     }
 
     /// Ready when `h2` has taken all that was written.
@@ -236,6 +244,9 @@ impl Buf for Chunk {
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        self.outlet.take(self.bytes.len());
+        if !self.bytes.is_empty() {
+            self.outlet.is_discarded.set(true);
+            self.outlet.take(self.bytes.len());
+        }
     }
 }

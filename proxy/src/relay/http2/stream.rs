@@ -84,7 +84,10 @@ impl Stream<'_> {
         let mut answering = pin!(self.answer());
         let mut answered = None;
         let ended = poll_fn(|cx| {
-            if let Poll::Ready(reason) = self.poll_client_reset(cx) {
+            // A client may leave as soon as it has the last byte.
+            if !(answered.is_some() && self.to_client.is_delivered())
+                && let Poll::Ready(reason) = self.poll_client_reset(cx)
+            {
                 return Poll::Ready(Err((End::ClientDisconnected, reason)));
             }
             if let Some(Poll::Ready(sent)) = sending.as_mut().map(|sending| pin!(sending).poll(cx))
@@ -215,6 +218,7 @@ impl Stream<'_> {
         if self.to_client.stream.borrow().is_some() {
             return Err(Reason::INTERNAL_ERROR);
         }
+        self.transit.record_denial();
         let mut head = Response::new(());
         *head.status_mut() = StatusCode::FORBIDDEN;
         head.headers_mut()
