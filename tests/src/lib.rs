@@ -10,6 +10,7 @@ mod container;
 mod namespace;
 mod python;
 mod scene;
+mod traffic;
 mod weir;
 
 use std::process::Command;
@@ -22,6 +23,7 @@ pub use container::Container;
 pub use namespace::{Namespace, Network};
 pub use python::{Python, Server, tool};
 pub use scene::Scene;
+pub use traffic::{assert_connected, is_proxied};
 pub use weir::Weir;
 
 /// How long anything is waited for. Only a failing test waits this long.

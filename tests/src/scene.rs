@@ -5,7 +5,7 @@ use std::net::{IpAddr, TcpListener, TcpStream};
 
 use tempfile::TempDir;
 
-use crate::{Agent, Cgroup, Namespace, Network, Weir};
+use crate::{Agent, Cgroup, Namespace, Network, Weir, assert_connected, is_proxied};
 
 /// An agent that is not captured yet.
 #[derive(Debug)]
@@ -58,6 +58,14 @@ impl Scene {
     /// Listens on a free port of one of the server's addresses.
     pub fn listen(&self, address: IpAddr) -> TcpListener {
         self.network.server.listen(address)
+    }
+
+    /// Makes a working connection to `listener`, closes it, and says whether a proxy carried it.
+    #[track_caller]
+    pub fn is_captured(&self, listener: &TcpListener) -> bool {
+        let (client, server) = self.connect(listener);
+        assert_connected(&client, &server);
+        is_proxied(&client, &server)
     }
 
     /// Connects the agent to `listener`, and returns the agent's end and the server's.

@@ -120,6 +120,23 @@ impl Weir {
         directory.expect("weir is running").count()
     }
 
+    /// How many cgroups it redirects. Each takes six links.
+    pub fn attachments(&self) -> usize {
+        let directory = fs::read_dir(format!("/proc/{}/fd", self.pid())).expect("weir is running");
+        let targets = directory.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        let is_link = |target: &PathBuf| target.to_string_lossy().ends_with("link");
+        targets.filter(is_link).count().div_ceil(6)
+    }
+
+    /// Stops it, as a debugger would, until it is sent SIGCONT.
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        wait_until("weir is stopped", || {
+            let status = fs::read_to_string(format!("/proc/{}/status", self.pid()));
+            status.is_ok_and(|status| status.contains("State:\tT"))
+        });
+    }
+
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.pid().cast_signed()), signal).expect("signal weir");

@@ -292,7 +292,7 @@ const TARGET: &str = "bpfel-unknown-none";
 /// What cargo builds, and where it is committed.
 const OBJECTS: [(&str, &str); 2] = [
     ("weir-ebpf", "proxy/src/capture/weir.bpf.o"),
-    ("examples/translate", "tests/tests/translate.bpf.o"),
+    ("examples/translate", "tests/tests/capture/translate.bpf.o"),
 ];
 const FINGERPRINT: &str = "proxy-ebpf/source.hash";
 const SOURCES: [&str; 5] = [
