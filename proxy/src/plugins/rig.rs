@@ -1,6 +1,5 @@
 //! Runs the three parsers over exchanges that a test or a fuzzer writes out, with no sockets.
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
@@ -15,8 +14,8 @@ use crate::sse::Frame;
 
 /// The default plugins, and the events that they have caused.
 pub(crate) struct Rig {
-    pub(super) pipeline: Arc<Pipeline>,
-    pub(super) records: Arc<Records>,
+    pipeline: Arc<Pipeline>,
+    records: Arc<Records>,
 }
 
 impl Rig {
@@ -48,7 +47,7 @@ impl Rig {
             uri: start.next()?.parse().ok()?,
             headers,
         };
-        let peers = peers(workload, ([127, 0, 0, 1], 2).into());
+        let peers = peers(workload);
         let chain = Chain::new(
             self.pipeline.clone(),
             self.records.clone(),
@@ -101,7 +100,7 @@ impl Talk {
     }
 }
 
-pub(super) fn peers(workload: &str, destination: SocketAddr) -> Peers {
+fn peers(workload: &str) -> Peers {
     Peers {
         workload: Arc::new(Workload {
             id: workload.to_owned(),
@@ -109,13 +108,13 @@ pub(super) fn peers(workload: &str, destination: SocketAddr) -> Peers {
         }),
         direction: Direction::Outbound,
         source: ([127, 0, 0, 1], 1).into(),
-        destination,
+        destination: ([127, 0, 0, 1], 2).into(),
         pid: None,
         process: None,
     }
 }
 
-fn parsers() -> Vec<Stage> {
+pub(super) fn parsers() -> Vec<Stage> {
     vec![
         Stage::new("mcp", Mode::Enforce, McpParser::default()),
         Stage::new("a2a", Mode::Enforce, A2aParser::default()),
@@ -178,7 +177,7 @@ pub(crate) fn without_content(value: Value) -> Value {
 }
 
 #[derive(Default)]
-pub(super) struct Records(Mutex<Vec<Value>>);
+struct Records(Mutex<Vec<Value>>);
 
 impl Sink for Records {
     fn emit(&self, event: Event<'_>) {

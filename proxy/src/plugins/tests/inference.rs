@@ -1,3 +1,4 @@
+use super::replay::replay;
 use super::*;
 use crate::pipeline::Claim;
 
@@ -154,8 +155,8 @@ fn p5_input_includes_cached_tokens_for_every_api() {
     );
 }
 
-#[test]
-fn p6_gemini_streams_an_array_and_its_last_usage_counts() {
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn p6_gemini_streams_an_array_and_its_last_usage_counts() {
     let rig = Rig::new(true);
     assert_eq!(rig.open(GEMINI, "{}").status(200), Claim::Elements);
     assert_eq!(
@@ -187,7 +188,7 @@ fn p6_gemini_streams_an_array_and_its_last_usage_counts() {
         format!("{:#}", json!(chunks)),
     );
     for size in [1, usize::MAX] {
-        let events = rig.replay(request.as_bytes(), head, array.as_bytes(), size);
+        let events = replay(true, request.as_bytes(), head, array.as_bytes(), size).await;
         assert_eq!(events, json!([{"type": "response", "inference": expected}]));
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use fastrand::Rng;
 
+use super::replay::replay;
 use super::*;
 use crate::fuzzing;
 use crate::plugins::rig::without_content;
@@ -46,8 +47,8 @@ fn recordings() -> Vec<Recording> {
     recordings.collect()
 }
 
-#[test]
-fn every_recording_parses_to_its_expected_values_however_it_is_cut() {
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn every_recording_parses_to_its_expected_values_however_it_is_cut() {
     let recordings = recordings();
     assert_eq!(recordings.len(), 119);
     for Recording {
@@ -59,10 +60,10 @@ fn every_recording_parses_to_its_expected_values_however_it_is_cut() {
     } in recordings
     {
         for size in [1, 7, 100, usize::MAX] {
-            let replay = |content| Rig::new(content).replay(&request, &head, &body, size);
-            assert_eq!(replay(true), expected, "{name} in chunks of {size}");
+            let replay = |content| replay(content, &request, &head, &body, size);
+            assert_eq!(replay(true).await, expected, "{name} in chunks of {size}");
             assert_eq!(
-                replay(false),
+                replay(false).await,
                 without_content(expected.clone()),
                 "{name} in chunks of {size}"
             );
