@@ -1,20 +1,18 @@
 //! One captured workload: its programs, a listener in each of its namespaces, and its end.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
-use std::io;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nix::sys::inotify::WatchDescriptor;
 use tokio::sync::Notify;
 use weir_common::Notice;
 
-use super::cgroup::{self, Monitor, State};
-use super::listener::Listener;
-use super::namespace::Namespace;
+use super::cgroup::{Monitor, State};
 use super::programs::{Failure, Links, Programs, describe};
+use super::sites::Sites;
 use super::target::{Lifetime, Target};
 use super::{Context, process_name, survey};
 use crate::error::Error;
@@ -28,18 +26,13 @@ pub(super) struct Attachment {
     /// Empty once redirecting has stopped.
     redirectors: RefCell<Links>,
     _followers: Links,
-    /// By the namespace's inode.
-    sites: RefCell<HashMap<u64, Site>>,
+    sites: Sites,
+    watch: Option<WatchDescriptor>,
+    /// Signalled when the cgroup has gained a child.
+    birth: Notify,
     /// Signalled when the kernel has seen a namespace that has no listener.
     stranger: Notify,
     is_sandboxed: Cell<bool>,
-}
-
-struct Site {
-    listener: Listener,
-    /// A thread that was in the namespace. While it is, the namespace is alive without Weir.
-    witness: Option<u32>,
-    last_used: Instant,
 }
 
 impl Attachment {
@@ -61,18 +54,21 @@ impl Attachment {
             slot,
             context: Rc::clone(context),
             monitor: Monitor::new(&target.cgroup).map_err(|error| target.refusal(error))?,
+            sites: Sites::new(slot, &target.workload, context),
+            watch: (context.births.as_ref())
+                .and_then(|births| births.watch(&target.cgroup.path).ok()),
+            birth: Notify::new(),
             target,
             redirectors: RefCell::new(redirectors),
             _followers: followers,
-            sites: RefCell::default(),
             stranger: Notify::new(),
             is_sandboxed: Cell::new(false),
         };
         // A process that joins an empty cgroup is most often in Weir's own namespace. Listening there
         // already covers its very first connection.
         let listening = match attachment.monitor.state() {
-            State::Empty => attachment.listen(Arc::clone(&context.home), None),
-            State::Populated | State::Removed => attachment.scan(),
+            State::Empty => attachment.sites.listen_at_home(),
+            State::Populated | State::Removed => attachment.sites.scan(&attachment.target.cgroup),
         };
         listening.map_err(|error| {
             let reason = format!("cannot listen in its network namespace: {error}");
@@ -129,13 +125,20 @@ impl Attachment {
         }
     }
 
+    /// Takes note if one of the cgroups that have gained a child is this workload's.
+    pub(super) fn notice_births(&self, parents: &BTreeSet<WatchDescriptor>) {
+        if self.watch.is_some_and(|watch| parents.contains(&watch)) {
+            self.birth.notify_one();
+        }
+    }
+
     /// Keeps a listener in each of the workload's namespaces, and returns when the workload has ended.
     pub(super) async fn watch(&self) {
         let mut state = self.monitor.state();
         // A runtime puts a process in its cgroup first and in its namespace a moment later, with no
         // sign. So from the first of those on, scans come fast, and then ever slower.
         let mut settling: Option<Instant> = None;
-        let mut was_pending = false;
+        let mut last_tidy = Instant::now();
         loop {
             match (state, self.target.lifetime) {
                 (State::Removed, _) => return self.end("its cgroup was removed"),
@@ -143,30 +146,25 @@ impl Attachment {
                 _ => {}
             }
             let pause = settling.map_or(TICK, |since| since.elapsed() / 8);
-            let has_stranger = tokio::select! {
-                () = self.monitor.changed() => false,
-                () = self.stranger.notified() => true,
-                () = tokio::time::sleep(pause) => false,
-            };
+            let mut has_stranger = false;
+            tokio::select! {
+                () = self.monitor.changed() => settling = Some(Instant::now()),
+                () = self.birth.notified() => settling = Some(Instant::now()),
+                () = self.stranger.notified() => has_stranger = true,
+                () = tokio::time::sleep(pause) => {}
+            }
 
-            let before = std::mem::replace(&mut state, self.monitor.state());
-            let is_new = (before, state) == (State::Empty, State::Populated);
-            if is_new {
-                settling = Some(Instant::now());
-            }
             let start = Instant::now();
-            let must_scan = has_stranger || settling.is_some() || self.has_lost_a_witness();
-            if must_scan && state != State::Removed {
-                match self.scan() {
-                    Ok(()) => self.release_deserted(),
-                    // The kernel reports each connection that this lets through.
-                    Err(error) => tracing::debug!(
-                        workload = self.target.workload.name,
-                        "cannot listen: {error}"
-                    ),
-                }
+            let before = std::mem::replace(&mut state, self.monitor.state());
+            let must_scan = has_stranger || settling.is_some() || self.sites.has_lost_a_witness();
+            if must_scan && let Err(error) = self.sites.scan(&self.target.cgroup) {
+                // The kernel reports each connection that this lets through.
+                tracing::debug!(
+                    workload = self.target.workload.name,
+                    "cannot listen: {error}"
+                );
             }
-            if is_new {
+            if (before, state) == (State::Empty, State::Populated) {
                 self.look_for_older_connections();
             }
             if settling
@@ -175,11 +173,12 @@ impl Attachment {
             {
                 self.look_for_sandbox();
             }
-            if settling.is_none() {
-                was_pending = self.tidy(was_pending);
+            if last_tidy.elapsed() >= TICK {
+                last_tidy = Instant::now();
+                self.sites.tidy();
             }
-            // However many threads and namespaces a workload makes, this takes a fifth of the thread at most.
-            if start.elapsed() > Duration::from_millis(1) {
+            // Whatever a workload does to set this off, it takes about a fifth of the thread at most.
+            if start.elapsed() > BRIEF {
                 tokio::time::sleep(start.elapsed() * 4).await;
             }
         }
@@ -196,9 +195,7 @@ impl Attachment {
     /// Closes the listeners, after handing over what waits in them: a process may have sent its last
     /// words and gone.
     pub(super) fn close(&self) {
-        for site in self.sites.take().into_values() {
-            site.listener.accept_waiting();
-        }
+        self.sites.close();
     }
 
     fn end(&self, reason: &str) {
@@ -216,93 +213,6 @@ impl Attachment {
         !redirectors.is_empty()
     }
 
-    /// Listens in every namespace that a thread of the workload is in.
-    fn scan(&self) -> io::Result<()> {
-        let mut seen = HashSet::new();
-        let mut result = Ok(());
-        for thread in self.target.cgroup.threads()? {
-            match self.visit(thread, &mut seen) {
-                // The kernel answers so for a thread that ends while it is looked at.
-                Err(_)
-                    if Namespace::inode_of(thread).is_err_and(|error| cgroup::is_gone(&error)) => {}
-                visited => result = result.and(visited),
-            }
-        }
-        result
-    }
-
-    fn visit(&self, thread: u32, seen: &mut HashSet<u64>) -> io::Result<()> {
-        let inode = Namespace::inode_of(thread)?;
-        if seen.contains(&inode) {
-            return Ok(());
-        }
-        if let Some(site) = self.sites.borrow_mut().get_mut(&inode) {
-            (site.witness, site.last_used) = (Some(thread), Instant::now());
-            seen.insert(inode);
-            return Ok(());
-        }
-        self.listen(
-            Namespace::of_thread(thread, &self.context.home)?,
-            Some(thread),
-        )
-    }
-
-    fn listen(&self, namespace: Arc<Namespace>, witness: Option<u32>) -> io::Result<()> {
-        let mut sites = self.sites.borrow_mut();
-        let inode = namespace.inode;
-        if sites.contains_key(&inode) {
-            return Ok(());
-        }
-        if sites.len() >= MAX_NAMESPACES {
-            return Err(io::Error::other(format!(
-                "it has over {MAX_NAMESPACES} of them"
-            )));
-        }
-        let listener = Listener::open(namespace, self.slot, &self.target.workload, &self.context)?;
-        let last_used = Instant::now();
-        sites.insert(
-            inode,
-            Site {
-                listener,
-                witness,
-                last_used,
-            },
-        );
-        Ok(())
-    }
-
-    fn has_lost_a_witness(&self) -> bool {
-        let mut has_lost = false;
-        for (inode, site) in self.sites.borrow_mut().iter_mut() {
-            match site.witness.map(Namespace::inode_of) {
-                Some(Ok(current)) if current == *inode => site.last_used = Instant::now(),
-                _ => has_lost |= *inode != self.context.home.inode,
-            }
-        }
-        has_lost
-    }
-
-    /// A listener holds its namespace, and with it the interfaces and addresses of a dead container.
-    fn release_deserted(&self) {
-        self.sites.borrow_mut().retain(|_, site| {
-            let is_deserted = site.last_used.elapsed() > LINGER;
-            !is_deserted
-                || site.listener.namespace().is_permanent()
-                || !site.listener.accept_waiting()
-        });
-    }
-
-    /// Accepts strays, and sweeps if flows were pending last time too. Says whether any are now.
-    fn tidy(&self, was_pending: bool) -> bool {
-        let is_pending = || self.context.maps.shares.pending(self.slot) > 0;
-        for site in self.sites.borrow().values() {
-            if site.listener.accept_waiting() && was_pending && is_pending() {
-                site.listener.sweep();
-            }
-        }
-        is_pending()
-    }
-
     fn look_for_sandbox(&self) {
         let sandbox = survey::sandbox(&self.target.cgroup);
         let was_sandboxed = self.is_sandboxed.replace(sandbox.is_some());
@@ -314,9 +224,8 @@ impl Attachment {
     }
 
     fn look_for_older_connections(&self) {
-        let sites = self.sites.borrow();
-        let namespaces = sites.values().map(|site| site.listener.namespace());
-        match survey::direct_connections(&self.target.cgroup, namespaces, &self.context.config)
+        let namespaces = self.sites.namespaces();
+        match survey::direct_connections(&self.target.cgroup, &namespaces, &self.context.config)
             .as_deref()
         {
             Ok([]) => {}
@@ -343,6 +252,9 @@ impl Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         self.detach();
+        if let Some((births, watch)) = self.context.births.as_ref().zip(self.watch) {
+            births.unwatch(watch);
+        }
     }
 }
 
@@ -352,9 +264,5 @@ const TICK: Duration = Duration::from_secs(1);
 /// How long a runtime may take from making a cgroup's first process to starting the container.
 const SETTLING: Duration = Duration::from_secs(2);
 
-/// How long a listener outlasts the last process in its namespace, so that the next one of a series
-/// of short commands finds it there.
-const LINGER: Duration = Duration::from_secs(2);
-
-/// An unprivileged workload can make namespaces, and each costs Weir four descriptors.
-const MAX_NAMESPACES: usize = 256;
+/// A fifth of the shortest sleep that the runtime has.
+const BRIEF: Duration = Duration::from_micros(200);

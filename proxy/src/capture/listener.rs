@@ -74,7 +74,7 @@ impl Listener {
         Ok(listener)
     }
 
-    pub(super) fn namespace(&self) -> &Namespace {
+    pub(super) fn namespace(&self) -> &Arc<Namespace> {
         &self.inner.namespace
     }
 

@@ -9,6 +9,7 @@
 )]
 
 mod attachment;
+mod births;
 mod cgroup;
 mod command;
 mod container;
@@ -21,6 +22,7 @@ mod owner;
 mod programs;
 pub(crate) mod readiness;
 mod routes;
+mod sites;
 mod sockets;
 mod survey;
 mod syscall;
@@ -28,13 +30,14 @@ mod target;
 mod upstream;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use attachment::Attachment;
+use births::Births;
 pub(crate) use command::Scratch;
 pub(crate) use host::Host;
 use maps::Maps;
@@ -66,7 +69,7 @@ pub(crate) struct Capture {
     programs: Programs,
     context: Rc<Context>,
     workloads: Rc<Workloads>,
-    _tasks: [Task; 2],
+    _tasks: [Task; 3],
 }
 
 impl Capture {
@@ -76,7 +79,11 @@ impl Capture {
             Programs::load(settings.config, settings.state_directory)?;
         let home = Namespace::own()
             .map_err(|error| Error::new(format!("cannot open Weir's own namespace: {error}")))?;
+        // Without it, such a container is still noticed, at its first socket.
+        let births = Births::new()
+            .inspect_err(|error| tracing::warn!("cannot watch for new cgroups: {error}"));
         let context = Rc::new(Context {
+            births: births.ok(),
             maps,
             home,
             config: settings.config.clone(),
@@ -97,11 +104,12 @@ impl Capture {
                 }
             }
         });
+        let births = Task::spawn(Rc::clone(&workloads).follow_births(Rc::clone(&context)));
         Ok(Self {
             programs,
             context,
             workloads,
-            _tasks: [notices, Task::spawn(feeds.log.forward())],
+            _tasks: [notices, births, Task::spawn(feeds.log.forward())],
         })
     }
 
@@ -198,6 +206,7 @@ impl Drop for Capture {
 
 /// What every workload and listener uses.
 struct Context {
+    births: Option<Births>,
     maps: Maps,
     /// Weir's own network namespace.
     home: Arc<Namespace>,
@@ -218,6 +227,18 @@ struct Entry {
 }
 
 impl Workloads {
+    async fn follow_births(self: Rc<Self>, context: Rc<Context>) {
+        let Some(births) = &context.births else {
+            return;
+        };
+        while let Ok(parents) = births.next().await {
+            let parents: BTreeSet<_> = parents.collect();
+            for entry in self.by_slot.borrow().values() {
+                entry.attachment.notice_births(&parents);
+            }
+        }
+    }
+
     fn remove(&self, slot: u32, maps: &Maps) {
         self.by_slot.borrow_mut().remove(&slot);
         self.share_out(maps);

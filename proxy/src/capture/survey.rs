@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::{fs, io};
 
 use weir_common::Address;
@@ -12,9 +13,9 @@ use super::sockets::TcpSocket;
 use crate::config::CaptureConfig;
 
 /// The destinations of the cgroup's open connections that would be captured if they were made now.
-pub(super) fn direct_connections<'a>(
+pub(super) fn direct_connections(
     cgroup: &Cgroup,
-    namespaces: impl Iterator<Item = &'a Namespace>,
+    namespaces: &[Arc<Namespace>],
     config: &CaptureConfig,
 ) -> io::Result<Vec<SocketAddr>> {
     let mut by_inode = HashMap::new();

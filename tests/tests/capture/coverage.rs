@@ -115,6 +115,20 @@ fn an_empty_cgroup_is_listened_for_as_soon_as_it_has_a_process() {
 }
 
 #[test]
+fn a_container_that_starts_below_a_workload_is_listened_for() {
+    let (scene, network) = (Scene::create(), Network::create());
+    let _weir = scene.weir(&[]);
+
+    // Only what starts within two seconds of its cgroup is looked for, and a loaded machine may not.
+    let mut started = Vec::new();
+    wait_until("Weir listens, before any socket is made", || {
+        let container = scene.cgroup.child(&started.len().to_string());
+        started.push((Agent::start(&container, &network.client), container));
+        listeners(&network.client).len() == 1
+    });
+}
+
+#[test]
 fn each_command_that_joins_from_weirs_namespace_is_captured_from_its_first_connection() {
     let (cgroup, network) = (Cgroup::create(), Network::create());
     let weir = Weir::run(&network.client, &["--cgroup", cgroup.as_str()]);

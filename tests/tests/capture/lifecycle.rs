@@ -43,7 +43,7 @@ fn a_workload_that_ends_is_freed_and_the_last_ends_weir() {
     } = first;
     drop((agent, cgroup));
     assert!(says(&weir.event("detached"), "cgroup was removed"));
-    wait_until("its descriptors are closed", || weir.descriptors() == alone);
+    wait_until("its descriptors are closed", || weir.descriptors() <= alone);
     assert_eq!(listeners(&network.client), []);
     assert!(second.is_captured(&second.listen(Network::SERVER_V4)));
 

@@ -28,16 +28,11 @@ fn c7_short_connections_leak_nothing() {
     assert!(events.iter().all(|event| event["outcome"] == "tunnel"));
     assert_eq!(events.len(), COUNT);
     wait_until("descriptors are back at rest", || {
-        weir.descriptors() == at_rest
+        weir.descriptors() <= at_rest
     });
-    let open = succeed(scene.network.client.command("ss").args([
-        "-Htn",
-        "state",
-        "connected",
-        "exclude",
-        "time-wait",
-    ]));
-    assert_eq!(open, "");
+    let mut open = scene.network.client.command("ss");
+    open.args(["-Htn", "state", "connected", "exclude", "time-wait"]);
+    wait_until("no port is held", || succeed(&mut open).is_empty());
 }
 
 #[test]

@@ -1,0 +1,155 @@
+//! A workload's listeners: one in each network namespace that it uses.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Context;
+use super::cgroup::{self, Cgroup};
+use super::listener::Listener;
+use super::namespace::Namespace;
+use crate::session::Workload;
+
+pub(super) struct Sites {
+    by_inode: RefCell<HashMap<u64, Site>>,
+    /// Whether flows were pending at the last [`tidy`](Self::tidy).
+    was_pending: Cell<bool>,
+    slot: u32,
+    workload: Arc<Workload>,
+    context: Rc<Context>,
+}
+
+struct Site {
+    listener: Listener,
+    /// A thread that was in the namespace. While it is, the namespace is alive without Weir.
+    witness: Option<u32>,
+    last_used: Instant,
+}
+
+impl Sites {
+    pub(super) fn new(slot: u32, workload: &Arc<Workload>, context: &Rc<Context>) -> Self {
+        Self {
+            by_inode: RefCell::default(),
+            was_pending: Cell::new(false),
+            slot,
+            workload: Arc::clone(workload),
+            context: Rc::clone(context),
+        }
+    }
+
+    /// Listens in Weir's own namespace.
+    pub(super) fn listen_at_home(&self) -> io::Result<()> {
+        self.listen(Arc::clone(&self.context.home), None)
+    }
+
+    /// Listens in every namespace that a thread of `cgroup` is in, and lets go of deserted ones.
+    pub(super) fn scan(&self, cgroup: &Cgroup) -> io::Result<()> {
+        let mut seen = HashSet::new();
+        let mut result = Ok(());
+        for thread in cgroup.threads()? {
+            let has_ended =
+                || Namespace::inode_of(thread).is_err_and(|error| cgroup::is_gone(&error));
+            match self.visit(thread, &mut seen) {
+                Err(_) if has_ended() => {}
+                visited => result = result.and(visited),
+            }
+        }
+
+        // A listener holds its namespace, and with it the interfaces and addresses of a dead container.
+        self.by_inode.borrow_mut().retain(|_, site| {
+            site.last_used.elapsed() < LINGER
+                || site.listener.namespace().is_permanent()
+                || !site.listener.accept_waiting()
+        });
+        result
+    }
+
+    /// Whether a namespace may be deserted. It costs one system call for each.
+    pub(super) fn has_lost_a_witness(&self) -> bool {
+        let mut has_lost = false;
+        for (inode, site) in self.by_inode.borrow_mut().iter_mut() {
+            match site.witness.map(Namespace::inode_of) {
+                Some(Ok(current)) if current == *inode => site.last_used = Instant::now(),
+                _ => has_lost |= *inode != self.context.home.inode,
+            }
+        }
+        has_lost
+    }
+
+    /// Accepts connections that were not redirected, and sweeps if flows stay pending.
+    pub(super) fn tidy(&self) {
+        let is_pending = || self.context.maps.shares.pending(self.slot) > 0;
+        for site in self.by_inode.borrow().values() {
+            if site.listener.accept_waiting() && self.was_pending.get() && is_pending() {
+                site.listener.sweep();
+            }
+        }
+        self.was_pending.set(is_pending());
+    }
+
+    pub(super) fn namespaces(&self) -> Vec<Arc<Namespace>> {
+        let sites = self.by_inode.borrow();
+        sites
+            .values()
+            .map(|site| Arc::clone(site.listener.namespace()))
+            .collect()
+    }
+
+    /// Closes the listeners, after handing over what waits in them.
+    pub(super) fn close(&self) {
+        for site in self.by_inode.take().into_values() {
+            site.listener.accept_waiting();
+        }
+    }
+
+    fn visit(&self, thread: u32, seen: &mut HashSet<u64>) -> io::Result<()> {
+        let inode = Namespace::inode_of(thread)?;
+        if seen.contains(&inode) {
+            return Ok(());
+        }
+        // The first thread is the best witness: it is the oldest.
+        if let Some(site) = self.by_inode.borrow_mut().get_mut(&inode) {
+            (site.witness, site.last_used) = (Some(thread), Instant::now());
+            seen.insert(inode);
+            return Ok(());
+        }
+        self.listen(
+            Namespace::of_thread(thread, &self.context.home)?,
+            Some(thread),
+        )
+    }
+
+    fn listen(&self, namespace: Arc<Namespace>, witness: Option<u32>) -> io::Result<()> {
+        let mut sites = self.by_inode.borrow_mut();
+        let inode = namespace.inode;
+        if sites.contains_key(&inode) {
+            return Ok(());
+        }
+        if sites.len() >= MAX_NAMESPACES {
+            return Err(io::Error::other(format!(
+                "it has over {MAX_NAMESPACES} of them"
+            )));
+        }
+        let listener = Listener::open(namespace, self.slot, &self.workload, &self.context)?;
+        let last_used = Instant::now();
+        sites.insert(
+            inode,
+            Site {
+                listener,
+                witness,
+                last_used,
+            },
+        );
+        Ok(())
+    }
+}
+
+/// How long a listener outlasts the last process in its namespace, so that the next one of a series
+/// of short commands finds it there.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// An unprivileged workload can make namespaces, and each costs Weir four descriptors.
+const MAX_NAMESPACES: usize = 256;
