@@ -86,6 +86,8 @@ impl Namespace {
         let mut command = Command::new("nsenter");
         command.arg(format!("--net={}", self.path().display()));
         command.arg("--").arg(program);
+        // Tests run through sudo, and `weir exec` would run its command as whoever started them.
+        command.env_remove("SUDO_UID");
         command
     }
 

@@ -37,9 +37,7 @@ impl Weir {
     /// A command that runs the binary in `namespace`.
     pub fn command(namespace: &Namespace) -> Command {
         let mut command = namespace.command(Self::binary());
-        for name in ["RUST_LOG", "SUDO_UID", "SUDO_GID", "SUDO_USER"] {
-            command.env_remove(name);
-        }
+        command.env_remove("RUST_LOG");
         command
     }
 

@@ -110,7 +110,6 @@ impl Sites {
         if seen.contains(&inode) {
             return Ok(());
         }
-        // The first thread is the best witness: it is the oldest.
         if let Some(site) = self.by_inode.borrow_mut().get_mut(&inode) {
             (site.witness, site.last_used) = (Some(thread), Instant::now());
             seen.insert(inode);

@@ -126,7 +126,7 @@ fn the_command_inherits_no_limit_mask_or_descriptor_of_weirs() {
         if through_weir {
             prlimit.arg(Weir::binary()).arg("exec");
         }
-        succeed(prlimit.args(command).env_remove("SUDO_UID"))
+        succeed(prlimit.args(command))
     };
     for command in [
         &["grep", "open files", "/proc/self/limits"][..],

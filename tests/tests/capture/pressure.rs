@@ -71,7 +71,7 @@ fn a_connection_that_never_arrives_is_swept_and_reported() {
         "rule add priority 2 lookup local".to_owned(),
         "rule delete priority 0".to_owned(),
         format!("route add default via {} table 7", Network::SERVER_V4),
-        format!("rule add priority 1 ipproto tcp dport {port} lookup 7"),
+        format!("rule add priority 1 dport {port} lookup 7"),
     ] {
         scene.network.client.ip(&step);
     }
