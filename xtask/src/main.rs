@@ -3,6 +3,7 @@
 mod command;
 mod demo;
 mod ebpf;
+mod measure;
 mod run;
 mod test;
 
@@ -23,6 +24,10 @@ enum Task {
     BuildEbpf(ebpf::Options),
     /// Run the MCP conformance suite, direct and through Weir, and compare
     Conformance,
+    /// Measure Weir beside nginx and HAProxy
+    Bench(measure::Options),
+    /// Abuse Weir for some minutes, and check that it leaks nothing
+    Soak,
 }
 
 fn main() -> ExitCode {
@@ -32,6 +37,8 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options),
         Task::BuildEbpf(options) => ebpf::run(&options),
         Task::Conformance => test::conformance(),
+        Task::Bench(options) => measure::run("bench", &options.arguments),
+        Task::Soak => measure::run("soak", &[]),
     };
     match done {
         Ok(()) => ExitCode::SUCCESS,

@@ -42,7 +42,7 @@ pub(crate) fn conformance() -> Result<()> {
 }
 
 /// The user's tools, and those such as `ip` and `runc` that only root has on its path.
-fn path_for_root() -> PathBuf {
+pub(crate) fn path_for_root() -> PathBuf {
     let mut path = env::var_os("PATH").unwrap_or_default();
     path.push(":/usr/sbin:/sbin");
     path.into()
