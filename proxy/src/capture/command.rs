@@ -9,7 +9,7 @@ use std::process::{Child, Command};
 use std::{env, process};
 
 use nix::sys::resource::{Resource, rlim_t, setrlimit};
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 
 use super::cgroup::{self, Cgroup};
@@ -92,7 +92,15 @@ impl Scratch {
             }
         }
 
+        // Weir may have inherited an ignored SIGCHLD, and would then never learn of the command's end.
+        // SAFETY: the default disposition runs no code.
+        let inherited = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+
         let enter = move || {
+            if matches!(inherited, SigHandler::SigIgn) {
+                // SAFETY: ignoring a signal runs no code.
+                unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
+            }
             (&members).write_all(b"0")?;
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
             if let Some(user) = &user {

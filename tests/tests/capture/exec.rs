@@ -48,6 +48,17 @@ fn the_status_is_the_commands_and_the_cgroup_is_removed() {
 }
 
 #[test]
+fn the_command_is_waited_for_even_if_sigchld_is_ignored() {
+    let (own, host) = (Cgroup::create(), Namespace::create());
+    let script =
+        "import signal; exit(42 if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN else 1)";
+    let mut command = own.command(&host, "env");
+    command.arg("--ignore-signal=CHLD").arg(Weir::binary());
+    let mut weir = Weir::spawn(command.args(["exec", "python3", "-c", script]));
+    assert_eq!(weir.wait().code(), Some(42));
+}
+
+#[test]
 fn what_the_command_leaves_running_survives() {
     let (own, host) = (Cgroup::create(), Namespace::create());
     let script = "sleep 600 >/dev/null 2>&1 & echo $!";
