@@ -101,6 +101,8 @@ pub struct Site {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Listener {
+    /// The cookie of the netlink socket on which the proxy hears that the site's routes have changed.
+    pub subscription: u64,
     /// Names the site in the keys of other maps. It is never used twice.
     pub id: u32,
     /// The port on `127.0.0.1`.
@@ -127,6 +129,8 @@ pub struct Origin {
     pub destination: Endpoint,
     /// Who asked.
     pub caller: Caller,
+    /// The socket's `SO_MARK`, which routing rules and firewalls go by.
+    pub mark: u32,
 }
 
 /// The thread that called `connect`.
@@ -234,11 +238,11 @@ mod plain {
 const _: () = {
     assert!(size_of::<Endpoint>() == 16 + 4);
     assert!(size_of::<Site>() == 8 + 8);
-    assert!(size_of::<Listener>() == 4 + 2 + 2);
+    assert!(size_of::<Listener>() == 8 + 4 + 2 + 2);
     assert!(size_of::<Flow>() == 4 + 20);
-    assert!(size_of::<Origin>() == 20 + 4 + 16);
+    assert!(size_of::<Origin>() == 20 + 4 + 16 + 4);
     assert!(size_of::<Share>() == 4 + 4);
     assert!(size_of::<Prefix>() * 8 == Prefix::BITS as usize);
-    assert!(size_of::<Notice>() == 4 + 4 + 40);
+    assert!(size_of::<Notice>() == 4 + 4 + 44);
     assert!(size_of::<Owner>() == 4 + 4096);
 };

@@ -1,15 +1,16 @@
 //! What becomes of a call to `connect`.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::{BPF_F_CURRENT_NETNS, bpf_sock_tuple};
 use aya_ebpf::btf_maps::lpm_trie::Key;
-use aya_ebpf::helpers::generated::{bpf_set_retval, bpf_sk_lookup_tcp, bpf_sk_release};
+use aya_ebpf::helpers::generated::bpf_set_retval;
 use aya_ebpf::programs::SockAddrContext;
 use aya_log_ebpf::debug;
-use weir_common::{Address, Endpoint, Notice, Origin, Prefix, Site};
+use weir_common::{Address, Endpoint, Listener, Notice, Origin, Prefix, Site};
 
-use crate::maps::{self, EXCLUDED, LISTENERS, LOOPBACK, OURS, REDIRECTS, ROUTES, Redirect, SHARES};
-use crate::{ALLOW, address, notice, set_address};
+use crate::maps::{
+    self, CURRENT, EXCLUDED, LISTENERS, LOOPBACK, OURS, REDIRECTS, ROUTES, Redirect, SHARES,
+};
+use crate::{ALLOW, address, lookup, notice, set_address};
 
 /// Redirects the call, leaves it alone or refuses it.
 ///
@@ -28,7 +29,10 @@ pub fn decide<const V6: bool>(context: &SockAddrContext) -> i32 {
     };
 
     // SAFETY: a `connect` hook always has a socket.
-    let interface = unsafe { (*(*context.sock_addr).__bindgen_anon_1.sk).bound_dev_if };
+    let (interface, mark) = unsafe {
+        let socket = (*context.sock_addr).__bindgen_anon_1.sk;
+        ((*socket).bound_dev_if, (*socket).mark)
+    };
     if interface != 0 || destination.address.is_scoped() {
         return miss(&site, Notice::TIED_TO_INTERFACE, &destination);
     }
@@ -39,8 +43,7 @@ pub fn decide<const V6: bool>(context: &SockAddrContext) -> i32 {
 
     // A redirected `connect` always succeeds, and a client that got no error would never fall back
     // from IPv6 to IPv4.
-    let route = Key::new(Prefix::BITS, Prefix::new(listener.id, destination.address));
-    if !destination.address.is_loopback() && ROUTES.get(&route).is_none() {
+    if has_no_route(&listener, destination.address) {
         let pid = context.tgid();
         debug!(context, "pid {} has no route to its destination", pid);
         return refuse(ENETUNREACH);
@@ -72,6 +75,7 @@ pub fn decide<const V6: bool>(context: &SockAddrContext) -> i32 {
         origin: Origin {
             destination,
             caller: notice::caller(),
+            mark,
         },
         workload,
         listener: listener.id,
@@ -94,32 +98,21 @@ fn is_wanted(&Endpoint { address, port }: &Endpoint) -> bool {
         && !is_excluded(port)
 }
 
+/// A copy of the routes that is out of date proves nothing, and then the proxy's own dial decides.
+#[inline(always)]
+fn has_no_route(listener: &Listener, address: Address) -> bool {
+    // Read first: the proxy adds routes, and only then calls the copy current.
+    // SAFETY: the value is copied at once, and any bytes are a valid one.
+    let is_current = unsafe { CURRENT.get(listener.subscription).copied() } == Some(1);
+    let route = Key::new(Prefix::BITS, Prefix::new(listener.id, address));
+    is_current && !address.is_loopback() && ROUTES.get(&route).is_none()
+}
+
 /// Whether the socket that listens at `proxy` is the proxy's. A killed proxy's listener may close
 /// before these programs detach, and in between anyone could take its port.
 #[inline(always)]
 fn is_ours(context: &SockAddrContext, proxy: &Endpoint) -> bool {
-    // SAFETY: zeros are a valid tuple, its size names the half that is filled in, and the socket
-    // that the lookup returns is released after its last use.
-    unsafe {
-        let mut tuple: bpf_sock_tuple = core::mem::zeroed();
-        let (halves, port) = (&mut tuple.__bindgen_anon_1, (proxy.port as u16).to_be());
-        let (call, namespace) = (context.as_ptr(), BPF_F_CURRENT_NETNS as u64);
-        let socket = if proxy.address.is_v4() {
-            (halves.ipv4.daddr, halves.ipv4.dport) = (proxy.address.0[3], port);
-            let size = size_of_val(&halves.ipv4) as u32;
-            bpf_sk_lookup_tcp(call, &raw mut tuple, size, namespace, 0)
-        } else {
-            (halves.ipv6.daddr, halves.ipv6.dport) = (proxy.address.0, port);
-            let size = size_of_val(&halves.ipv6) as u32;
-            bpf_sk_lookup_tcp(call, &raw mut tuple, size, namespace, 0)
-        };
-        if socket.is_null() {
-            return false;
-        }
-        let is_ours = maps::stored(&OURS, socket.cast()).is_some();
-        bpf_sk_release(socket.cast());
-        is_ours
-    }
+    lookup::stored(context, &OURS, proxy, &Endpoint::default()).is_some()
 }
 
 #[inline(always)]

@@ -16,11 +16,13 @@
 
 mod connect;
 mod flow;
+mod lookup;
 mod maps;
 mod notice;
+mod routes;
 
-use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr, sock_ops};
-use aya_ebpf::programs::{SockAddrContext, SockContext, SockOpsContext};
+use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr, sock_ops, socket_filter};
+use aya_ebpf::programs::{SkBuffContext, SockAddrContext, SockContext, SockOpsContext};
 use weir_common::{Address, Endpoint, Notice};
 
 #[cgroup_sock_addr(connect4)]
@@ -61,17 +63,44 @@ fn weir_socket(context: SockContext) -> i32 {
     ALLOW
 }
 
+/// Filters the proxy's netlink subscription to a namespace's routes, and keeps every message.
+#[socket_filter]
+fn weir_routes(context: SkBuffContext) -> i64 {
+    routes::note_change(&context);
+    context.len().into()
+}
+
 #[inline(always)]
 fn restore<const V6: bool>(context: &SockAddrContext) -> i32 {
-    // SAFETY: the context has a socket, and its storage lives as long as it does.
-    if let Some(redirect) = unsafe { maps::REDIRECTS.get_ptr_mut(context).as_ref() } {
-        let peer = address::<V6>(context);
-        // A socket whose first attempt failed may since have connected somewhere else.
-        if peer.port == redirect.port && peer.address.is_loopback() {
-            set_address::<V6>(context, &redirect.origin.destination);
-        }
+    let peer = address::<V6>(context);
+    // A socket whose first attempt failed may since have connected somewhere else.
+    if peer.address.is_loopback()
+        && let Some(redirect) = redirect_of(context, &peer)
+        && peer.port == redirect.port
+    {
+        set_address::<V6>(context, &redirect.origin.destination);
     }
     ALLOW
+}
+
+#[inline(always)]
+fn redirect_of(context: &SockAddrContext, peer: &Endpoint) -> Option<maps::Redirect> {
+    // SAFETY: the context has a socket, and its storage lives as long as it does.
+    let local = unsafe {
+        let socket = (*context.sock_addr).__bindgen_anon_1.sk;
+        if (&raw const (*socket).protocol).read_volatile() != IPPROTO_MPTCP {
+            return maps::REDIRECTS.get_ptr_mut(context).as_ref().copied();
+        }
+        let word = |index: usize| (&raw const (*socket).src_ip6[index]).read_volatile();
+        let v4 = Address::v4((&raw const (*socket).src_ip4).read_volatile());
+        let v6 = Address([word(0), word(1), word(2), word(3)]);
+        Endpoint {
+            address: if peer.address.is_v4() { v4 } else { v6 },
+            port: (&raw const (*socket).src_port).read_volatile(),
+        }
+    };
+    // What `connect` redirected is the first subflow, which is a socket of its own.
+    lookup::stored(context, &maps::REDIRECTS, &local, peer)
 }
 
 #[inline(always)]
@@ -109,6 +138,7 @@ fn set_address<const V6: bool>(context: &SockAddrContext, to: &Endpoint) {
 }
 
 const ALLOW: i32 = 1;
+const IPPROTO_MPTCP: u32 = 262;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

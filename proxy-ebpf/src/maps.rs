@@ -28,6 +28,10 @@ pub static OURS: SkStorage<u32> = SkStorage::new();
 #[btf_map]
 pub static ROUTES: LpmTrie<Prefix, u8, { 1 << 22 }, ON_DEMAND> = LpmTrie::new();
 
+/// By [`Listener::subscription`]: 1 if no route has changed since the proxy filled in [`ROUTES`].
+#[btf_map]
+pub static CURRENT: HashMap<u64, u8, 8192, ON_DEMAND> = HashMap::new();
+
 /// Destinations that are left alone.
 #[btf_map]
 pub static EXCLUDED: LpmTrie<Prefix, u8, { 1 << 22 }, ON_DEMAND> = LpmTrie::new();
@@ -59,6 +63,7 @@ static OWNER: Array<weir_common::Owner, 1> = Array::new();
 
 /// What `connect` did to a socket.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Redirect {
     pub origin: Origin,
     pub workload: u32,

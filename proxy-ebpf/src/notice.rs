@@ -21,6 +21,7 @@ pub fn send(site: &Site, kind: u32, destination: &Endpoint) {
         origin: Origin {
             destination: *destination,
             caller: caller(),
+            mark: 0,
         },
     };
     // One that found the ring full is not recorded, so the next cause tries again.

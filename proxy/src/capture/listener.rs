@@ -15,7 +15,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::{Domain, Socket};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use weir_common::{Flow, Site};
+use weir_common::{Flow, Origin, Site};
 
 use super::namespace::Namespace;
 use super::readiness;
@@ -47,7 +47,7 @@ impl Listener {
             Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
             Err(error) => return Err(error),
         }
-        let changes = Changes::subscribe(&namespace)?;
+        let changes = Changes::subscribe(&namespace, context.maps.route_filter.as_fd())?;
         let inner = Rc::new(Inner {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             site: Site {
@@ -57,6 +57,7 @@ impl Listener {
             slot,
             ports,
             routes: RefCell::default(),
+            subscription: changes.cookie()?,
             last_warning: Cell::new(None),
             namespace,
             workload: Arc::clone(workload),
@@ -130,10 +131,11 @@ impl Drop for Listener {
             site,
             slot,
             routes,
+            subscription,
             context,
             ..
         } = &*self.inner;
-        context.maps.remove_listener(*site);
+        context.maps.remove_listener(*site, *subscription);
         for network in routes.take() {
             context.maps.remove_route(*id, network);
         }
@@ -153,6 +155,7 @@ struct Inner {
     ports: Vec<Port>,
     /// What the kernel has been told.
     routes: RefCell<BTreeSet<(IpAddr, u8)>>,
+    subscription: u64,
     last_warning: Cell<Option<Instant>>,
     namespace: Arc<Namespace>,
     workload: Arc<Workload>,
@@ -199,7 +202,7 @@ impl Inner {
             listener: self.id,
             source: source.into(),
         };
-        let Some(peers) = self.take(&flow) else {
+        let Some(origin) = self.context.maps.take_flow(self.slot, &flow) else {
             // A reset, so that the client cannot take it for an empty answer.
             let _ = client.set_linger(Some(Duration::ZERO));
             let peers = Peers {
@@ -217,31 +220,30 @@ impl Inner {
             );
             return Ok(false);
         };
-        let network = Upstream::new(&self.namespace, upstream, source.ip());
+        let network = Upstream::new(&self.namespace, upstream, source.ip(), origin.mark);
         (self.context.serve)(Accepted {
             client: client.into(),
-            peers,
+            peers: self.peers(&flow, &origin),
             network: Arc::new(network),
         });
         Ok(true)
     }
 
-    fn take(&self, flow: &Flow) -> Option<Peers> {
-        let origin = self.context.maps.take_flow(self.slot, flow)?;
-        Some(Peers {
+    fn peers(&self, flow: &Flow, origin: &Origin) -> Peers {
+        Peers {
             workload: Arc::clone(&self.workload),
             direction: Direction::Outbound,
             source: flow.source.into(),
             destination: origin.destination.into(),
             pid: Some(origin.caller.pid),
             process: Some(process_name(&origin.caller)),
-        })
+        }
     }
 
     fn lose(&self, flow: &Flow) {
-        if let Some(peers) = self.take(flow) {
+        if let Some(origin) = self.context.maps.take_flow(self.slot, flow) {
             self.report(
-                &peers,
+                &self.peers(flow, &origin),
                 Carried::Failed,
                 "it ended before Weir could accept it",
             );
@@ -274,6 +276,10 @@ impl Inner {
 
     /// Tells the kernel what the namespace can reach, and where to redirect it.
     fn publish(&self) -> io::Result<()> {
+        (self.context.maps).refresh_routes(self.subscription, || self.copy_routes())
+    }
+
+    fn copy_routes(&self) -> io::Result<()> {
         let (maps, routes) = (&self.context.maps, Routes::read(&self.namespace)?);
         let mut known = self.routes.borrow_mut();
         // New routes go in first, so that nothing reachable is refused in between.
@@ -291,6 +297,7 @@ impl Inner {
             port.map_or(0, |port| port.address.port())
         };
         let listener = weir_common::Listener {
+            subscription: self.subscription,
             id: self.id,
             port_v4: port(0, routes.has_loopback_v4),
             port_v6: port(1, routes.has_loopback_v6),

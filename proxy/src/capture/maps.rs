@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use aya::Ebpf;
 use aya::maps::lpm_trie::Key;
 use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, SkStorage};
+use aya::programs::ProgramFd;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use weir_common::{Address, Flow, Listener, MAX_FLOWS, MAX_WORKLOADS, Origin, Prefix, Share, Site};
 
@@ -27,6 +28,9 @@ pub(super) struct Maps {
     listeners: RefCell<HashMap<MapData, Site, Listener>>,
     ours: RefCell<SkStorage<MapData, u32>>,
     routes: RefCell<LpmTrie<MapData, Prefix, u8>>,
+    current: RefCell<HashMap<MapData, u64, u8>>,
+    /// The socket filter that removes entries from `current`.
+    pub(super) route_filter: ProgramFd,
     flows: HashMap<MapData, Flow, Origin>,
     pub(super) shares: Shares,
 }
@@ -51,8 +55,12 @@ impl Maps {
         let Some(Map::Array(shares)) = object.map("SHARES") else {
             return Err("the object has no array SHARES".into());
         };
+        let route_filter = object.program("weir_routes");
+        let route_filter = route_filter.ok_or("the object has no program weir_routes")?;
         Ok(Self {
             shares: Shares::map(shares)?,
+            route_filter: route_filter.fd()?.try_clone()?,
+            current: RefCell::new(take(object, "CURRENT")?),
             slots: RefCell::new(take(object, "WORKLOAD")?),
             listeners: RefCell::new(take(object, "LISTENERS")?),
             ours: RefCell::new(take(object, "OURS")?),
@@ -82,9 +90,26 @@ impl Maps {
         listeners.insert(site, listener, 0).map_err(to_io)
     }
 
-    pub(super) fn remove_listener(&self, site: Site) {
-        // It fails only if there is none.
+    pub(super) fn remove_listener(&self, site: Site, subscription: u64) {
+        // Each fails only if there is none.
         let _ = self.listeners.borrow_mut().remove(&site);
+        let _ = self.current.borrow_mut().remove(&subscription);
+    }
+
+    /// Runs `copy`, and then calls the routes current, unless one has changed meanwhile.
+    pub(super) fn refresh_routes(
+        &self,
+        subscription: u64,
+        copy: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        let set = |is_current: bool, flags| {
+            // Without an entry the kernel refuses nothing, so a failure is safe.
+            let _ = (self.current.borrow_mut()).insert(subscription, u8::from(is_current), flags);
+        };
+        set(false, IF_ABSENT);
+        copy()?;
+        set(true, IF_PRESENT);
+        Ok(())
     }
 
     pub(super) fn add_route(&self, listener: u32, network: (IpAddr, u8)) -> io::Result<()> {
@@ -183,6 +208,10 @@ fn prefix(scope: u32, (address, length): (IpAddr, u8)) -> Key<Prefix> {
 fn to_io(error: MapError) -> io::Error {
     io::Error::other(describe(&error))
 }
+
+/// `BPF_NOEXIST` and `BPF_EXIST`.
+const IF_ABSENT: u64 = 1;
+const IF_PRESENT: u64 = 2;
 
 const PENDING: usize = std::mem::offset_of!(Share, pending) / size_of::<u32>();
 const LIMIT: usize = std::mem::offset_of!(Share, limit) / size_of::<u32>();

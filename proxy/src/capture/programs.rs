@@ -62,6 +62,7 @@ impl Programs {
                 Program::CgroupSockAddr(program) => program.load()?,
                 Program::CgroupSock(program) => program.load()?,
                 Program::SockOps(program) => program.load()?,
+                Program::SocketFilter(program) => program.load()?,
                 _ => return Err(ProgramError::UnexpectedProgramType.into()),
             }
         }

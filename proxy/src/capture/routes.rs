@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::ControlFlow;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use nix::libc;
 use nix::sys::socket::{NetlinkAddr, bind};
@@ -14,7 +14,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::namespace::Namespace;
 use super::netlink::{self, Request};
-use super::readiness;
+use super::{readiness, syscall};
 
 /// The routes of all a namespace's tables.
 ///
@@ -85,15 +85,22 @@ impl Routes {
 pub(super) struct Changes(AsyncFd<Socket>);
 
 impl Changes {
-    pub(super) fn subscribe(namespace: &Namespace) -> io::Result<Self> {
+    /// `filter` tells the `connect` hook of a change, before the proxy has even heard of it.
+    pub(super) fn subscribe(namespace: &Namespace, filter: BorrowedFd<'_>) -> io::Result<Self> {
         // IPv4 routes vanish with their link or address, and no message names them.
         let groups = libc::RTMGRP_IPV4_ROUTE
             | libc::RTMGRP_IPV6_ROUTE
             | libc::RTMGRP_LINK
             | libc::RTMGRP_IPV4_IFADDR;
         let socket = netlink::open(namespace, libc::NETLINK_ROUTE)?;
+        syscall::attach_filter(socket.as_fd(), filter)?;
         bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups as u32))?;
         Ok(Self(readiness::register(socket, Interest::READABLE)?))
+    }
+
+    /// The number by which the filter knows this subscription.
+    pub(super) fn cookie(&self) -> io::Result<u64> {
+        self.0.get_ref().cookie()
     }
 
     /// Fails only when the runtime shuts down.

@@ -101,6 +101,20 @@ pub(super) fn namespace_cookie(socket: BorrowedFd<'_>) -> io::Result<u64> {
     }
 }
 
+/// Runs `program` on each message that is queued for `socket`. aya's method needs the whole object.
+pub(super) fn attach_filter(socket: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
+    let (socket, program) = (socket.as_raw_fd(), program.as_raw_fd());
+    let (value, size) = (
+        (&raw const program).cast(),
+        size_of::<RawFd>() as libc::socklen_t,
+    );
+    // SAFETY: `value` points to `size` bytes.
+    match unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, SO_ATTACH_BPF, value, size) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// # Safety
 ///
 /// `attributes` is what `command` expects, and the pointers in it are valid.
@@ -116,5 +130,6 @@ unsafe fn bpf<T>(command: libc::c_long, attributes: &mut T) -> io::Result<()> {
 const PROG_QUERY: libc::c_long = 16;
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_long = 21;
 const PROG_BIND_MAP: libc::c_long = 35;
+const SO_ATTACH_BPF: libc::c_int = 50;
 const SO_NETNS_COOKIE: libc::c_int = 71;
 const QUERY_EFFECTIVE: u32 = 1;

@@ -17,20 +17,26 @@ pub(super) struct Upstream {
     ready: Mutex<Option<Socket>>,
     /// The client's address, whose family is that of `ready`.
     source: IpAddr,
+    /// The client's `SO_MARK`, which may choose its route.
+    mark: u32,
 }
 
 impl Upstream {
-    pub(super) fn new(namespace: &Arc<Namespace>, ready: Socket, source: IpAddr) -> Self {
+    pub(super) fn new(
+        namespace: &Arc<Namespace>,
+        ready: Socket,
+        source: IpAddr,
+        mark: u32,
+    ) -> Self {
         Self {
             namespace: Arc::clone(namespace),
             ready: Mutex::new(Some(ready)),
             source,
+            mark,
         }
     }
-}
 
-impl Network for Upstream {
-    fn socket(&self, destination: SocketAddr) -> io::Result<Socket> {
+    fn unmarked(&self, destination: SocketAddr) -> io::Result<Socket> {
         let domain = Domain::for_address(destination);
         if destination.is_ipv4() != self.source.is_ipv4() {
             return self.namespace.tcp_socket(domain);
@@ -45,6 +51,16 @@ impl Network for Upstream {
         if self.source != Ipv4Addr::LOCALHOST && self.source != Ipv6Addr::LOCALHOST {
             setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
             socket.bind(&SocketAddr::new(self.source, 0).into())?;
+        }
+        Ok(socket)
+    }
+}
+
+impl Network for Upstream {
+    fn socket(&self, destination: SocketAddr) -> io::Result<Socket> {
+        let socket = self.unmarked(destination)?;
+        if self.mark != 0 {
+            socket.set_mark(self.mark)?;
         }
         Ok(socket)
     }

@@ -6,6 +6,7 @@ mod exec;
 mod lifecycle;
 mod pressure;
 mod redirect;
+mod routes;
 mod targets;
 
 use std::io::{self, Read};

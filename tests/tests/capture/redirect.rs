@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use aya::programs::{CgroupAttachMode, CgroupSockAddr};
 use socket2::{Domain, Type};
-use weir_tests::{Agent, Cgroup, Network, Scene, Weir, assert_connected, is_proxied, wait_until};
+use weir_tests::{Agent, Cgroup, Network, Scene, Weir, assert_connected, is_proxied, succeed};
 
 use crate::{assert_reset, listeners, says};
 
@@ -54,68 +54,6 @@ fn c1_a_server_that_speaks_first_is_heard() {
 }
 
 #[test]
-fn c2_connect_fails_at_once_where_there_is_no_route() {
-    let scene = Scene::create();
-    let unrouted = [
-        "[2001:db8:1::1]:80",
-        "198.51.100.1:80",
-        "[::ffff:198.51.100.1]:80",
-    ];
-    let errors = || {
-        unrouted.map(|address| {
-            scene
-                .agent
-                .connect(address.parse().unwrap())
-                .unwrap_err()
-                .kind()
-        })
-    };
-    let direct = errors();
-    let mut weir = scene.weir(&[]);
-
-    assert_eq!(errors(), direct);
-    assert_eq!(direct, [ErrorKind::NetworkUnreachable; 3]);
-    assert!(scene.is_captured(&scene.listen(Network::SERVER_V4)));
-    weir.stop();
-    assert_eq!(weir.events("connection", 1).len(), 1);
-    assert!(weir.log().iter().all(|event| event["type"] != "uncovered"));
-}
-
-#[test]
-fn routes_are_followed_as_they_change() {
-    let scene = Scene::create();
-    let _weir = scene.weir(&[]);
-    let Network { client, server } = &scene.network;
-    for (far, gateway, route) in [
-        ("2001:db8:1::1", Network::SERVER_V6, "2001:db8:1::/48"),
-        ("198.51.100.1", Network::SERVER_V4, "default"),
-    ] {
-        server.ip(&format!("address add {far} dev lo"));
-        let listener = scene.listen(far.parse().unwrap());
-        let address = listener.local_addr().unwrap();
-
-        client.ip(&format!("route add {route} via {gateway}"));
-        let mut connected = None;
-        wait_until("the route is known", || {
-            connected = scene.agent.connect(address).ok();
-            connected.is_some()
-        });
-        assert!(is_proxied(
-            &connected.unwrap(),
-            &listener.accept().unwrap().0
-        ));
-
-        client.ip(&format!("route delete {route} via {gateway}"));
-        wait_until("the route is forgotten", || {
-            scene
-                .agent
-                .connect(address)
-                .is_err_and(|error| error.kind() == ErrorKind::NetworkUnreachable)
-        });
-    }
-}
-
-#[test]
 fn c3_a_mapped_address_is_ipv4() {
     let scene = Scene::create();
     let weir = scene.weir(&[]);
@@ -159,6 +97,40 @@ fn c4_getpeername_gives_the_original_address() {
         let server = listener.accept().unwrap().0;
         assert!(is_proxied(&client, &server));
         assert_eq!(client.peer_addr().unwrap(), address);
+    }
+}
+
+#[test]
+fn multipath_and_fast_open_are_captured_and_keep_their_peer() {
+    let scene = Scene::create();
+    let _weir = scene.weir(&[]);
+    let script = "import socket, sys
+how, peer = sys.argv[1], (sys.argv[2], int(sys.argv[3]))
+family = socket.AF_INET6 if ':' in peer[0] else socket.AF_INET
+client = socket.socket(family, socket.SOCK_STREAM, 262 if how == 'multipath' else 0)
+if how == 'multipath':
+    client.connect(peer)
+    client.send(b'hello')
+else:
+    client.sendto(b'hello', socket.MSG_FASTOPEN, peer)
+assert client.getsockname()[0].endswith(('127.0.0.1', '::1'))
+print(*client.getpeername()[:2])";
+    let [v4, v6] = [Network::SERVER_V4, Network::SERVER_V6].map(|address| scene.listen(address));
+    let address = |listener: &std::net::TcpListener| listener.local_addr().unwrap();
+
+    for how in ["multipath", "fast open"] {
+        for (listener, peer) in [
+            (&v4, address(&v4)),
+            (&v6, address(&v6)),
+            (&v4, mapped(address(&v4))),
+        ] {
+            let (ip, port) = (peer.ip().to_string(), peer.port().to_string());
+            let mut python = scene.cgroup.command(&scene.network.client, "python3");
+            let seen = succeed(python.args(["-c", script, how, &ip, &port]));
+            assert_eq!(seen.trim_end(), format!("{ip} {port}"), "{how}");
+            let sent = std::io::read_to_string(listener.accept().unwrap().0);
+            assert_eq!(sent.unwrap(), "hello", "{how}");
+        }
     }
 }
 
