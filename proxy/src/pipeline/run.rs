@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::stage::{Input, State};
 use super::verdict::Decision;
@@ -181,14 +182,26 @@ impl Run {
         if self.aside.is_some()
             && let Ok(runtime) = Handle::try_current()
         {
-            runtime.spawn(tokio::time::timeout(ASIDE_PATIENCE, async move {
-                while let Some(aside) = &mut self.aside {
-                    if let Some(Ok((index, hooked))) = aside.join_next().await {
-                        self.apply(index, hooked, false);
-                    }
-                    self.collect_aside();
-                }
-            }));
+            let pipeline = self.pipeline.clone();
+            let mut lingering = pipeline.lingering();
+            while lingering.try_join_next().is_some() {}
+            lingering.spawn_on(
+                async move {
+                    timeout(ASIDE_PATIENCE, self.await_aside())
+                        .await
+                        .unwrap_or_default()
+                },
+                &runtime,
+            );
+        }
+    }
+
+    async fn await_aside(&mut self) {
+        while let Some(aside) = &mut self.aside {
+            if let Some(Ok((index, hooked))) = aside.join_next().await {
+                self.apply(index, hooked, false);
+            }
+            self.collect_aside();
         }
     }
 

@@ -1,7 +1,10 @@
 //! The configured list of plugins, checked at start.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::task::JoinSet;
 
 use super::{Bodies, Exchange, Message, Needs, Plugin, Request, Response, Verdict};
 use crate::session::End;
@@ -11,6 +14,8 @@ pub(crate) struct Pipeline {
     pub(super) stages: Vec<Stage>,
     /// Whether `--content` is on.
     pub(super) content: bool,
+    /// Exchanges that have ended, and wait for verdicts that their traffic did not wait for.
+    lingering: Mutex<JoinSet<()>>,
     bodies: Bodies,
     enforces: bool,
     rewrites: bool,
@@ -59,9 +64,30 @@ impl Pipeline {
             bodies: bodies.unwrap_or_default(),
             enforces: stages.iter().any(Stage::enforces),
             rewrites: stages.iter().any(Stage::rewrites),
+            lingering: Mutex::default(),
             stages,
             content,
         })
+    }
+
+    /// Resolves when every exchange that has ended has also logged its `response` event.
+    pub(crate) async fn settled(&self) {
+        while poll_fn(|cx| self.lingering().poll_join_next(cx))
+            .await
+            .is_some()
+        {}
+    }
+
+    /// Makes those that have not log it now, without their missing verdicts.
+    pub(crate) async fn abandon_verdicts(&self) {
+        self.lingering().abort_all();
+        self.settled().await;
+    }
+
+    pub(super) fn lingering(&self) -> MutexGuard<'_, JoinSet<()>> {
+        self.lingering
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The plugins that make event streams fall back to buffering.

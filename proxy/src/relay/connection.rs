@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::backlog::ENOUGH;
 use super::http1::{self, Next, Refusal};
-use super::link::{Legs, Link};
+use super::link::{HeadMemory, Legs, Link};
 use super::sniff::{Sniffed, Sniffer, could_be_settings};
 use super::tunnel::{self, Passage};
 use super::watchdog::Watchdog;
@@ -96,7 +96,9 @@ async fn carry(legs: Rc<Legs>) {
                 if !is_http {
                     Box::pin(opening.read_server_name()).await;
                 } else if !legs.client.input().trim_ascii().is_empty() {
-                    link.note("what followed is not HTTP");
+                    link.note("the client went on with what is not a whole HTTP request");
+                } else if !legs.upstream.input().is_empty() {
+                    link.note("upstream spoke out of turn: the rest was not inspected");
                 }
                 legs.client.take(opening.forwarded);
                 Next::Unparsed
@@ -128,6 +130,7 @@ async fn carry(legs: Rc<Legs>) {
 struct Opening<'a> {
     legs: &'a Legs,
     sniffer: Sniffer,
+    memory: HeadMemory,
     /// The connection has carried an exchange.
     is_http: bool,
     /// How much of the client's input upstream has been sent already.
@@ -148,6 +151,7 @@ impl<'a> Opening<'a> {
         Self {
             legs,
             sniffer: Sniffer::request(),
+            memory: HeadMemory::default(),
             is_http,
             forwarded: 0,
         }
@@ -193,7 +197,6 @@ impl<'a> Opening<'a> {
         );
         loop {
             let sniffed = self.sniffer.sniff(&client.input());
-            let is_full = client.input().len() >= limit;
             match sniffed {
                 Sniffed::Head(length) if length <= limit => {
                     return Poll::Ready(Start::Head(length));
@@ -201,8 +204,14 @@ impl<'a> Opening<'a> {
                 Sniffed::Head(_) => return Poll::Ready(Start::TooLarge),
                 Sniffed::Http2 => return Poll::Ready(Start::Http2),
                 Sniffed::Opaque => return Poll::Ready(Start::Other),
-                Sniffed::Undecided if is_full && !holds => return Poll::Ready(Start::Other),
-                _ if is_full => return Poll::Ready(Start::TooLarge),
+                _ if !self.memory.has_room(link, client) => {
+                    let is_over = sniffed == Sniffed::PartialHead && client.input().len() >= limit;
+                    return Poll::Ready(if is_over || holds {
+                        Start::TooLarge
+                    } else {
+                        Start::Other
+                    });
+                }
                 // A client of another protocol may be waiting for the answer to these very bytes.
                 Sniffed::Undecided if !holds => self.forward(cx),
                 Sniffed::Undecided | Sniffed::PartialHead => {}
@@ -215,10 +224,22 @@ impl<'a> Opening<'a> {
 
     /// Ready when upstream has sent something, or closed.
     fn poll_upstream(&self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.legs.upstream.input().is_empty() {
-            return self.legs.upstream.poll_read(cx, ENOUGH).map(drop);
+        let Legs {
+            client, upstream, ..
+        } = self.legs;
+        loop {
+            if upstream.input().is_empty() && ready!(upstream.poll_read(cx, ENOUGH)).is_err() {
+                return Poll::Ready(());
+            }
+            // Some servers add a line end to a response, and clients skip it.
+            if !self.is_http || !upstream.input().trim_ascii().is_empty() {
+                return Poll::Ready(());
+            }
+            client.queue_owned(upstream.take(usize::MAX));
+            if client.poll_flush(cx).is_pending() {
+                return Poll::Ready(());
+            }
         }
-        Poll::Ready(())
     }
 
     /// Reads a TLS ClientHello, if that is what is coming, as it passes.

@@ -64,6 +64,22 @@ impl Drop for Link {
     }
 }
 
+/// What a head that has not ended may hold. An ordinary one is free, and a larger one is leased.
+#[derive(Default)]
+pub(super) struct HeadMemory(Option<Lease>);
+
+impl HeadMemory {
+    /// Whether the head in the wire's input may grow.
+    pub(super) fn has_room(&mut self, link: &Link, wire: &Wire) -> bool {
+        let (length, limit) = (wire.input().len(), link.settings().limits.headers);
+        if length > FREE_HEAD && self.0.is_none() {
+            let mut lease = link.shares.memory.lease();
+            self.0 = lease.grow(limit).is_ok().then_some(lease);
+        }
+        length < limit && (length <= FREE_HEAD || self.0.is_some())
+    }
+}
+
 /// A connection with both its legs open.
 pub(super) struct Legs {
     pub(super) client: Wire,
@@ -87,3 +103,6 @@ impl Drop for Legs {
         closed.bytes_received = self.client.sent();
     }
 }
+
+/// About what a connection costs anyway.
+const FREE_HEAD: usize = 16 << 10;

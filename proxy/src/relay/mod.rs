@@ -22,7 +22,9 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Weak};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::close;
 
 use self::worker::{Admitted, Handle};
 use crate::budget::{Lease, Pool, Share};
@@ -50,6 +52,7 @@ impl Relay {
             workers.push(Handle::thread(settings.clone())?);
         }
         let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        reserve_descriptors(descriptors);
         let descriptors = usize::try_from(descriptors).unwrap_or(usize::MAX);
         Ok(Self {
             workers,
@@ -84,6 +87,7 @@ impl Relay {
         for drained in draining {
             drained.await;
         }
+        self.settings.pipeline.settled().await;
     }
 
     /// Ends every connection now. Their events have been emitted when this returns.
@@ -92,6 +96,7 @@ impl Relay {
         for stopped in stopping {
             stopped.await;
         }
+        self.settings.pipeline.abandon_verdicts().await;
     }
 
     fn shares_of(&self, workload: &Arc<Workload>) -> Shares {
@@ -119,6 +124,16 @@ impl Relay {
             ..Closed::default()
         };
         (self.settings.events).emit(Event::Connection(&accepted.peers, &closed));
+    }
+}
+
+/// Grows the kernel's table of descriptors now. In a process with threads, each later doubling would
+/// stop the one that asked for it for an RCU grace period: some 10 ms of every stream's time.
+fn reserve_descriptors(limit: u64) {
+    let highest = limit.min(1 << 16).saturating_sub(1) as i32;
+    // The table never shrinks, and without this it only grows later.
+    if let Ok(descriptor) = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(highest)) {
+        let _ = close(descriptor);
     }
 }
 

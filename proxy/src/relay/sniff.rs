@@ -30,7 +30,7 @@ impl Sniffer {
     }
 
     pub(crate) fn response() -> Self {
-        Self::new(State::Version(0, Then::Status))
+        Self::new(State::Status)
     }
 
     fn new(state: State) -> Self {
@@ -47,21 +47,38 @@ impl Sniffer {
             }
         }
         while let Some(&byte) = bytes.get(self.scanned) {
-            if let State::Line = self.state {
-                let Some(end) = memchr(b'\n', &bytes[self.scanned..]) else {
-                    self.scanned = bytes.len();
-                    break;
-                };
-                self.scanned += end + 1;
-                self.state = State::LineStart;
-                continue;
-            }
-            match self.state.after(byte) {
-                Some(State::Ended) => return Sniffed::Head(self.scanned + 1),
-                Some(state) => self.state = state,
-                None => return Sniffed::Opaque,
-            }
-            self.scanned += 1;
+            let rest = &bytes[self.scanned..];
+            let mut step = 1;
+            self.state = match (self.state, byte) {
+                (State::Line | State::RequestLine, _) => {
+                    let end = memchr(b'\n', rest);
+                    step = end.map_or(rest.len(), |end| end + 1);
+                    let line = &bytes[..self.scanned + step];
+                    let is_request_line = matches!(self.state, State::RequestLine);
+                    if is_request_line
+                        && (has_control(&rest[..step]) || (end.is_some() && !ends_in_version(line)))
+                    {
+                        return Sniffed::Opaque;
+                    }
+                    end.map_or(self.state, |_| State::LineStart)
+                }
+                (State::LineStart, b'\n') => return Sniffed::Head(self.scanned + 1),
+                (State::LineStart, b'\r') => State::LineStart,
+                (State::LineStart, _) => State::Line,
+                (State::Blank, b'\r' | b'\n') => State::Blank,
+                (State::Blank, _) if is_token(byte) => State::Method(1),
+                (State::Method(_), b' ' | b'\t') => State::RequestLine,
+                (State::Method(length @ ..LONGEST_METHOD), _) if is_token(byte) => {
+                    State::Method(length + 1)
+                }
+                (State::Status, _) => match STATUS_LINE.get(self.scanned) {
+                    None => State::Line,
+                    Some(&expected) if byte == expected => State::Status,
+                    Some(_) => return Sniffed::Opaque,
+                },
+                (State::Blank | State::Method(_), _) => return Sniffed::Opaque,
+            };
+            self.scanned += step;
         }
         match self.state {
             State::Line | State::LineStart => Sniffed::PartialHead,
@@ -75,46 +92,29 @@ enum State {
     /// Empty lines may come before a request.
     Blank,
     Method(u8),
-    TargetStart,
-    Target,
-    Version(u8, Then),
-    VersionEnd(Then),
+    /// After the method.
+    RequestLine,
+    /// At the start of a response.
+    Status,
     Line,
     LineStart,
-    Ended,
 }
 
-/// What follows the version.
-#[derive(Clone, Copy)]
-enum Then {
-    Headers,
-    Status,
+fn is_token(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)
 }
 
-impl State {
-    fn after(self, byte: u8) -> Option<Self> {
-        let is_token = || byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-        let is_visible = byte > b' ' && byte != 0x7F;
-        Some(match (self, byte) {
-            (Self::Target | Self::TargetStart, _) if is_visible => Self::Target,
-            (Self::Target, b' ') => Self::Version(0, Then::Headers),
-            (Self::Blank, b'\r' | b'\n') => Self::Blank,
-            (Self::Blank, _) if is_token() => Self::Method(1),
-            (Self::Method(_), b' ') => Self::TargetStart,
-            (Self::Method(length @ ..LONGEST_METHOD), _) if is_token() => Self::Method(length + 1),
-            (Self::Version(7, then), b'0' | b'1') => Self::VersionEnd(then),
-            (Self::Version(at @ ..7, then), _) if byte == b"HTTP/1."[usize::from(at)] => {
-                Self::Version(at + 1, then)
-            }
-            (Self::VersionEnd(Then::Headers), b'\r') => Self::Line,
-            (Self::VersionEnd(Then::Headers), b'\n') => Self::LineStart,
-            (Self::VersionEnd(Then::Status), b' ') => Self::Line,
-            (Self::LineStart, b'\n') => Self::Ended,
-            (Self::LineStart, b'\r') => Self::LineStart,
-            (Self::LineStart, _) => Self::Line,
-            _ => return None,
-        })
-    }
+fn has_control(bytes: &[u8]) -> bool {
+    bytes
+        .iter()
+        .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+}
+
+/// As lenient as any server, so that no request can pass for another protocol by its spelling.
+fn ends_in_version(line: &[u8]) -> bool {
+    let mut words = line.trim_ascii_end().rsplit(u8::is_ascii_whitespace);
+    let name = words.next().and_then(|version| version.get(..5));
+    name.is_some_and(|name| name.eq_ignore_ascii_case(b"HTTP/"))
 }
 
 /// Whether a server's first bytes are, or could become, an HTTP/2 SETTINGS frame.
@@ -140,6 +140,8 @@ pub(crate) fn could_be_settings(bytes: &[u8]) -> bool {
 }
 
 pub(crate) const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+const STATUS_LINE: &[u8] = b"HTTP/1.";
 
 /// The longest registered method has 17 letters.
 const LONGEST_METHOD: u8 = 32;
@@ -171,6 +173,8 @@ mod tests {
             (b"\r\nPROPFIND /\xC3\xA9 HTTP/1.0\n\n", Head(25)),
             (b"POST / HTTP/1.1\r\nHost", PartialHead),
             (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0", Http2),
+            (b"GET  /a b\thttp/1.2 \r\n", PartialHead),
+            (b"GET \0", Opaque),
             (b"PING", Undecided),
             (b"PING\r\n", Opaque),
             (b"GET key\r\n", Opaque),

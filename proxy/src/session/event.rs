@@ -142,6 +142,9 @@ pub(crate) enum Uninspected {
     /// It does not decode or parse.
     Malformed,
     UnknownCoding,
+/// A claimed call succeeded with a body that is neither JSON nor an event stream.
+UnknownType,
+
     /// The response began before the request had ended.
     Incomplete,
     PluginPanic,
@@ -218,6 +221,7 @@ names! {
         OutOfMemory => "out_of_memory",
         Malformed => "malformed",
         UnknownCoding => "unknown_coding",
+        UnknownType => "unknown_type",
         Incomplete => "incomplete",
         PluginPanic => "plugin_panic",
         PluginTimeout => "plugin_timeout",

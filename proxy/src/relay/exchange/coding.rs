@@ -133,13 +133,18 @@ impl Decoder {
         Ok(None)
     }
 
+    /// Whether the input so far is whole, rather than cut short.
+    pub(super) fn is_ended(&self) -> bool {
+        self.engine.is_none()
+    }
+
     fn pay(&mut self, step: &Step) -> Result<(), Uninspected> {
         let earned = self
             .credit
             .saturating_add(step.read * MOST_RATIO)
             .min(self.most_credit);
-        // Starting an engine costs about as much as a block does.
-        let spent = step.written + if step.ended { BLOCK } else { 0 };
+        // Starting an engine for each of many tiny streams is work too.
+        let spent = step.written + if step.ended { BLOCK / 4 } else { 0 };
         self.credit = earned.checked_sub(spent).ok_or(Uninspected::TooLarge)?;
         let filled = step.written.min(self.window_left);
         self.window_left -= filled;
@@ -202,9 +207,12 @@ impl Engine {
                 }
             }
             Self::Zstd(decoder) => {
-                // It goes on to the next frame by itself.
                 let status = decoder.run_on_buffers(input, output).ok()?;
-                (status.bytes_read, status.bytes_written, false)
+                (
+                    status.bytes_read,
+                    status.bytes_written,
+                    status.remaining == 0,
+                )
             }
         };
         Some(Step {

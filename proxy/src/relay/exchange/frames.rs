@@ -116,8 +116,9 @@ impl<'a> Frames<'a> {
                     data = unjudged;
                     rest = &data[..];
                 }
-            } else {
-                self.scan(&data).await?;
+            } else if self.scan(&data).await? > 0 {
+                // The frame that the held reads ended in has now been judged.
+                release(pipe, &mut held, Bytes::new(), 0).await?;
             }
             let is_judged = !self.splitter.is_mid_frame() || matches!(self.view, View::Lost);
             if is_judged || !self.hold(&mut held, &data)? {

@@ -12,7 +12,7 @@ mod whole;
 use std::cell::Cell;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, EXPECT};
 use http::{HeaderMap, StatusCode};
 
 pub(super) use self::request::RequestBody;
@@ -144,6 +144,12 @@ pub(super) fn denial_body(Denial(message): &Denial) -> String {
     serde_json::json!({"error": {"type": "denied", "message": message}}).to_string()
 }
 
+/// Whether the client sends its body only when it is told to continue.
+pub(super) fn expects_continue(headers: &HeaderMap) -> bool {
+    let expectation = headers.get(EXPECT);
+    expectation.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
+}
+
 /// Passes on the rest of a body that no plugin reads.
 async fn relay(pipe: &mut impl Pipe) -> Result<(), Stop> {
     while let Some(data) = pipe.read().await? {
@@ -160,6 +166,13 @@ fn media_type(headers: &HeaderMap) -> &[u8] {
         .map_or(&[][..], |value| value.as_bytes());
     let end = value.iter().position(|byte| matches!(byte, b';' | b','));
     value[..end.unwrap_or(value.len())].trim_ascii()
+}
+
+fn is_json(media_type: &[u8]) -> bool {
+    let suffix = media_type
+        .last_chunk::<5>()
+        .map(|suffix| suffix.map(|byte| byte.to_ascii_lowercase()));
+    matches!(suffix.as_ref(), Some(b"/json" | b"+json"))
 }
 
 /// Headers that describe a body, and are false of its replacement.

@@ -4,29 +4,40 @@ use http::HeaderMap;
 
 use super::coding::Coding;
 use super::whole::{Copied, Whole};
-use super::{Following, Pipe, Side, Stop, Transit, media_type, relay};
+use super::{Following, Pipe, Side, Stop, Transit, is_json, media_type, relay};
 use crate::pipeline::{Bodies, Pipeline};
 
 /// What is to be done with a request's body.
 pub(in crate::relay) struct RequestBody {
     wanted: Bodies,
+    /// What its type says that it is.
+    kind: Option<Bodies>,
     coding: Coding,
 }
 
 impl RequestBody {
     pub(in crate::relay) fn plan(pipeline: &Pipeline, headers: &HeaderMap, is_empty: bool) -> Self {
-        // These go on for as long as the client likes, and may wait for answers as they go.
-        let is_stream = || {
-            let media_type = media_type(headers).to_ascii_lowercase();
-            STREAMS.iter().any(|stream| media_type.starts_with(stream))
+        let media_type = media_type(headers);
+        let is_stream = |stream: &&[u8]| {
+            media_type
+                .get(..stream.len())
+                .is_some_and(|start| start.eq_ignore_ascii_case(stream))
         };
         let wanted = match pipeline.bodies() {
             _ if is_empty => Bodies::None,
-            Bodies::Json if !pipeline.enforces() && is_stream() => Bodies::None,
+            Bodies::Json if !pipeline.enforces() && STREAMS.iter().any(is_stream) => Bodies::None,
             wanted => wanted,
         };
-        let coding = Coding::of(headers);
-        Self { wanted, coding }
+        Self {
+            wanted,
+            kind: is_json(media_type).then_some(Bodies::Json),
+            coding: Coding::of(headers),
+        }
+    }
+
+    /// Whether the body is read before upstream is sent the head.
+    pub(in crate::relay) fn is_held(&self, pipeline: &Pipeline) -> bool {
+        pipeline.holds() && self.wanted != Bodies::None
     }
 
     /// Dispatches the request and passes it on.
@@ -41,7 +52,7 @@ impl RequestBody {
             return relay(pipe).await;
         }
         let mut whole = Whole::new(transit, Side::Request, self.coding, self.wanted);
-        let rewritten = match whole.copy(pipe).await? {
+        let rewritten = match whole.copy(pipe, self.kind).await? {
             Copied::All(body) => transit.chain.request(Some(&body)).await?,
             Copied::Unwanted => transit.chain.request(None).await?,
             Copied::Missed(kind, reason) => {
@@ -54,6 +65,7 @@ impl RequestBody {
     }
 }
 
+/// These go on for as long as the client likes, and may wait for answers as they go.
 const STREAMS: &[&[u8]] = &[
     b"application/grpc",
     b"application/x-ndjson",

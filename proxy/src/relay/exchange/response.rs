@@ -6,7 +6,7 @@ use http::{HeaderMap, StatusCode};
 use super::coding::Coding;
 use super::frames::Frames;
 use super::whole::{Copied, Whole};
-use super::{Following, Pipe, Side, Stop, Transit, media_type, relay};
+use super::{Following, Pipe, Side, Stop, Transit, is_json, media_type, relay};
 use crate::pipeline::{Bodies, Claim, EVERY_STAGE, Message, Response};
 use crate::session::{Shape, Uninspected};
 
@@ -23,6 +23,8 @@ enum Reading {
     BufferedEvents,
     Json,
     Elements,
+    /// A claimed call succeeded with a type that no plugin reads, though a client may.
+    Unknown,
     Not,
 }
 
@@ -46,6 +48,8 @@ impl ResponseBody {
                 true => (Reading::BufferedEvents, Shape::Buffered),
                 false => (Reading::Events, Shape::Streamed),
             }
+        } else if claim != Claim::None && status == StatusCode::OK && !is_json(media_type) {
+            (Reading::Unknown, Shape::Relayed)
         } else if claim == Claim::None || !is_json(media_type) {
             (Reading::Not, Shape::Relayed)
         } else if claim == Claim::Elements && status.is_success() {
@@ -88,8 +92,16 @@ impl ResponseBody {
             }
             Reading::BufferedEvents => Box::pin(buffer_events(transit, self.coding, pipe)).await,
             Reading::Json => Box::pin(buffer_json(transit, self.coding, pipe)).await,
-            Reading::Not => {
-                pipe.start(Following::Original).await?;
+            Reading::Unknown => {
+pipe.start(if transit.settings().pipeline.holds() { Following::Released } else { Following::Original }).await?;
+if let Some(data) = pipe.read().await? {
+    transit.chain.cannot_inspect(Bodies::Json, Uninspected::UnknownType)?;
+    pipe.write(data, 0);
+}
+relay(pipe).await
+}
+Reading::Not => {
+pipe.start(Following::Original).await?;
                 relay(pipe).await
             }
         }
@@ -101,8 +113,8 @@ async fn buffer_json(
     coding: Coding,
     pipe: &mut impl Pipe,
 ) -> Result<(), Stop> {
-    let mut whole = Whole::new(transit, Side::Response, coding, Bodies::All);
-    let rewritten = match whole.copy(pipe).await? {
+    let mut whole = Whole::new(transit, Side::Response, coding, Bodies::Json);
+    let rewritten = match whole.copy(pipe, Some(Bodies::Json)).await? {
         Copied::All(body) => {
             transit
                 .chain
@@ -124,8 +136,8 @@ async fn buffer_events(
     coding: Coding,
     pipe: &mut impl Pipe,
 ) -> Result<(), Stop> {
-    let mut whole = Whole::new(transit, Side::Response, coding, Bodies::All);
-    let original = match whole.copy(pipe).await? {
+    let mut whole = Whole::new(transit, Side::Response, coding, Bodies::Json);
+    let original = match whole.copy(pipe, Some(Bodies::Json)).await? {
         Copied::All(body) => body,
         Copied::Unwanted => return whole.pass_on(pipe, None).await,
         Copied::Missed(_, reason) => {
@@ -153,11 +165,4 @@ async fn buffer_events(
     let body = rewritten.as_ref().unwrap_or(&original);
     Frames::replay(transit, body, first..EVERY_STAGE.end).await?;
     whole.pass_on(pipe, rewritten).await
-}
-
-fn is_json(media_type: &[u8]) -> bool {
-    let suffix = media_type
-        .last_chunk::<5>()
-        .map(|suffix| suffix.map(|byte| byte.to_ascii_lowercase()));
-    matches!(suffix.as_ref(), Some(b"/json" | b"+json"))
 }

@@ -45,14 +45,18 @@ impl<'a> Whole<'a> {
         }
     }
 
-    /// Reads the body to its end, or to where a copy is of no more use.
-    pub(super) async fn copy(&mut self, pipe: &mut impl Pipe) -> Result<Copied, Stop> {
+    /// Reads the body to its end, or to where a copy is of no more use. If `kind` is not given,
+    /// the body's first byte that is not white space gives it.
+    pub(super) async fn copy(
+        &mut self,
+        pipe: &mut impl Pipe,
+        mut kind: Option<Bodies>,
+    ) -> Result<Copied, Stop> {
         if !self.holds {
             pipe.start(Following::Original).await?;
         }
         let mut copy = Buffer::new(&self.transit.link.shares.memory);
-        // Unknown until a byte that is not white space.
-        let mut kind = None;
+
         let given_up = loop {
             let Some(data) = self.read(pipe, &copy).await? else {
                 break None;
@@ -78,7 +82,7 @@ impl<'a> Whole<'a> {
         if self.holds {
             self.held.insert(0, body.clone());
         }
-        Ok(given_up.unwrap_or_else(|| self.decode(body)))
+        Ok(given_up.unwrap_or_else(|| self.decode(body, kind)))
     }
 
     /// Sends what is held, or its replacement, and relays what has not been read.
@@ -132,30 +136,44 @@ impl<'a> Whole<'a> {
         stored.err().map(|reason| Copied::Missed(kind, reason))
     }
 
-    fn decode(&self, body: Bytes) -> Copied {
+    fn decode(&self, body: Bytes, mut kind: Option<Bodies>) -> Copied {
         if body.is_empty() {
             return Copied::Unwanted;
         }
+        match self.decompress(body, &mut kind) {
+            _ if kind > Some(self.wanted) => Copied::Unwanted,
+            // Some servers detect UTF-16 and UTF-32 by these zeros, and plugins read only UTF-8.
+            Ok(body)
+                if kind == Some(Bodies::Json) && body.iter().take(4).any(|&byte| byte == 0) =>
+            {
+                Copied::Missed(Bodies::Json, Uninspected::UnknownCoding)
+            }
+            Ok(body) => Copied::All(body),
+            Err(reason) => Copied::Missed(kind.unwrap_or(Bodies::Json), reason),
+        }
+    }
+
+    /// Stops as soon as the body shows itself to be of a `kind` that is not wanted.
+    fn decompress(&self, body: Bytes, kind: &mut Option<Bodies>) -> Result<Bytes, Uninspected> {
         let memory = &self.transit.link.shares.memory;
         let limit = self.transit.settings().limits.body;
-        let decoded = Decoder::new(self.coding, memory, limit).and_then(|decoder| {
-            let Some(mut decoder) = decoder else {
-                return Ok(Copied::All(body));
-            };
-            let (mut input, mut decoded) = (&body[..], Buffer::new(memory));
-            let mut kind = None;
-            while let Some(block) = decoder.next(&mut input)? {
-                kind = kind.or_else(|| kind_of(block));
-                if kind > Some(self.wanted) {
-                    return Ok(Copied::Unwanted);
-                } else if decoded.len() + block.len() > limit {
-                    return Err(Uninspected::TooLarge);
-                }
-                decoded.extend(block)?;
+        let Some(mut decoder) = Decoder::new(self.coding, memory, limit)? else {
+            return Ok(body);
+        };
+        let (mut input, mut decoded) = (&body[..], Buffer::new(memory));
+        while *kind <= Some(self.wanted)
+            && let Some(block) = decoder.next(&mut input)?
+        {
+            *kind = kind.or_else(|| kind_of(block));
+            if decoded.len() + block.len() > limit {
+                return Err(Uninspected::TooLarge);
             }
-            Ok(Copied::All(Bytes::from_owner(decoded)))
-        });
-        decoded.unwrap_or_else(|reason| Copied::Missed(Bodies::Json, reason))
+            decoded.extend(block)?;
+        }
+        decoder
+            .is_ended()
+            .then(|| Bytes::from_owner(decoded))
+            .ok_or(Uninspected::Malformed)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use super::pipe::Progress;
 use super::{Next, Refusal, denied};
@@ -21,6 +21,7 @@ pub(super) struct State {
     pub(super) request: Progress,
     pub(super) response: Progress,
     pub(super) is_close_delimited: Cell<bool>,
+    pub(super) may_outlive_denial: Cell<bool>,
 }
 
 /// A response that has been read to its end.
@@ -51,7 +52,7 @@ pub(super) async fn drive(
     let mut client_failed = pin!(legs.client.failed());
     poll_fn(|cx| {
         loop {
-            driver.advance(cx);
+            ready!(driver.advance(cx));
             if driver.is_client_gone()
                 || (!driver.reads_client() && client_failed.as_mut().poll(cx).is_ready())
             {
@@ -101,13 +102,20 @@ where
     Answering: Future<Output = Result<Answer, Stop>>,
 {
     /// Moves all that can move. Whatever was read in one turn leaves in one write.
-    fn advance(&mut self, cx: &mut Context<'_>) {
+    fn advance(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Legs {
             client, upstream, ..
         } = self.legs;
         loop {
+            let begun = self.messages_begun();
             self.poll_request(cx);
             self.poll_response(cx);
+            if self.messages_begun() > begun {
+                // Other connections that are ready parse first, and then all write: the caches stay warm for
+                // each kind of work, and a peer is woken once for the lot. With none ready, nothing waits.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             if self.sending.is_none() {
                 self.watch_client(cx);
             }
@@ -120,9 +128,17 @@ where
                 upstream.send_fin();
             }
             if [client, upstream].map(|wire| wire.backlog.room() == 0) == full {
-                return;
+                return Poll::Ready(());
             }
         }
+    }
+
+    fn messages_begun(&self) -> usize {
+        let messages = [&self.state.request, &self.state.response];
+        messages
+            .iter()
+            .filter(|message| message.following.get().is_some())
+            .count()
     }
 
     fn poll_request(&mut self, cx: &mut Context<'_>) {
@@ -145,7 +161,7 @@ where
                         .note("malformed request: the rest was not inspected");
                 }
                 if self.legs.link.settings().pipeline.holds() {
-                    self.settle(End::ClientDisconnected, Next::Close);
+                    self.cut(End::ClientDisconnected);
                 }
             }
         }
@@ -176,6 +192,8 @@ where
                         .is_err()
                     {
                         return self.cut(End::Denied);
+                    } else if self.legs.link.settings().pipeline.holds() {
+                        return self.cut(End::UpstreamError);
                     }
                 }
                 // The tunnel gives the client whatever upstream sent, and upstream's own ending.
@@ -191,10 +209,11 @@ where
         } = self.legs;
         let passes = self.request_broke && self.verdict.is_none();
         loop {
-            if passes {
+            // Some clients add a line end to a request. It is no request, so a FIN need not wait for it.
+            if passes || (client.ending().is_some() && client.input().trim_ascii().is_empty()) {
                 upstream.queue(&client.take(usize::MAX));
             }
-            if !self.reads_client() || !matches!(client.poll_read(cx, ENOUGH), Poll::Ready(Ok(_))) {
+            if !self.reads_client() || client.poll_read(cx, ENOUGH).is_pending() {
                 return;
             }
         }
@@ -229,7 +248,7 @@ where
         }
         self.transit.record_denial();
         let upstream_is_clean = request.following.get().is_none() || response.is_read.get();
-        if request.is_read.get() && upstream_is_clean {
+        if request.is_read.get() && upstream_is_clean && self.state.may_outlive_denial.get() {
             self.legs.client.queue(&denied(&body, true));
             (self.sending, self.request_broke) = (None, false);
             self.settle(End::Denied, Next::Exchange);
@@ -255,7 +274,7 @@ where
     fn settle(&mut self, end: End, next: Next) {
         self.answering = None;
         let is_failure = matches!(end, End::UpstreamError | End::IdleTimeout);
-        let end = if is_failure && self.has_client_finished() {
+        let end = if is_failure && self.legs.client.ending().is_some() {
             End::ClientDisconnected
         } else {
             end

@@ -11,8 +11,8 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::EXPECT;
-use http::{Method, StatusCode};
+use http::header::{CONNECTION, UPGRADE};
+use http::{HeaderMap, HeaderName, Method, StatusCode, Version, request};
 use socket2::SockRef;
 use tokio::time::timeout;
 
@@ -20,8 +20,8 @@ use self::drive::{Answer, State};
 use self::parse::Framing;
 use self::pipe::{Message, Role};
 use super::backlog::ENOUGH;
-use super::exchange::{RequestBody, ResponseBody, Stop, Transit};
-use super::link::Legs;
+use super::exchange::{RequestBody, ResponseBody, Stop, Transit, expects_continue};
+use super::link::{HeadMemory, Legs};
 use super::sniff::{Sniffed, Sniffer};
 use super::watchdog::Watchdog;
 use crate::pipeline::Head;
@@ -91,10 +91,13 @@ fn open<'a>(
     } = legs;
     let pipeline = &link.settings().pipeline;
     let bytes = client.take(length);
-    if head::is_ambiguous(&bytes) {
+    let parsed =
+        parse::request(bytes.clone()).or_else(|| parse::request(head::with_plain_target(&bytes)));
+    // hyper rejects lengths that differ, so a request that it gives a length has only that one.
+    if !matches!(parsed, Some((_, Framing::Length(_)))) && head::is_ambiguous(&bytes) {
         return Err(Next::Refuse(Refusal::AmbiguousLength));
     }
-    let Some((parts, framing)) = parse::request(head::with_plain_target(&bytes)) else {
+    let Some((parts, framing)) = parsed else {
         if pipeline.holds() {
             return Err(Next::Refuse(Refusal::Malformed));
         }
@@ -107,17 +110,16 @@ fn open<'a>(
         &parts.headers,
         matches!(framing, Framing::Length(0)),
     );
-    let expectation = parts.headers.get(EXPECT);
-    let role = match expectation
-        .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
-    {
+    let role = match expects_continue(&parts.headers) {
         true => Role::ExpectantRequest,
         false => Role::Request,
     };
+    state
+        .may_outlive_denial
+        .set(pipeline.enforces() && keeps_alive(&parts));
     let message = Message::new(
         role,
-        client,
-        upstream,
+        legs,
         &state.request,
         bytes.slice(forwarded..),
         framing,
@@ -161,17 +163,14 @@ async fn read_response<'a>(
     };
     let is_upgrade = parts.status == StatusCode::SWITCHING_PROTOCOLS
         || (method == Method::CONNECT && parts.status.is_success());
+    if is_upgrade && link.settings().pipeline.enforces() && lists(&parts.headers, UPGRADE, "h2c") {
+        // Requests would follow that no plugin sees.
+        return Err(Stop::Broken);
+    }
     state
         .is_close_delimited
         .set(matches!(framing, Framing::UntilClose));
-    let message = Message::new(
-        Role::Response,
-        upstream,
-        client,
-        &state.response,
-        bytes,
-        framing,
-    );
+    let message = Message::new(Role::Response, legs, &state.response, bytes, framing);
     let body = ResponseBody::plan(transit, parts.status, &parts.headers).await?;
     if body.is_event_stream() {
         // Left to itself, the kernel would buffer megabytes for a client that has stopped reading.
@@ -197,6 +196,7 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
     } = legs;
     let limit = link.settings().limits.headers;
     let mut sniffer = Sniffer::response();
+    let mut memory = HeadMemory::default();
     poll_fn(|cx| {
         loop {
             let sniffed = sniffer.sniff(&upstream.input());
@@ -210,7 +210,7 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
                     }
                     sniffer = Sniffer::response();
                 }
-                Sniffed::Undecided | Sniffed::PartialHead if upstream.input().len() < limit => {
+                Sniffed::Undecided | Sniffed::PartialHead if memory.has_room(link, upstream) => {
                     // As in a body, the driver polls again when a flush has made room.
                     if client.backlog.room() == 0 {
                         return Poll::Pending;
@@ -223,6 +223,21 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
         }
     })
     .await
+}
+
+/// Whether the client can be given an answer with a body, and then goes on to another request.
+fn keeps_alive(request: &request::Parts) -> bool {
+    request.version == Version::HTTP_11
+        && request.method != Method::HEAD
+        && !lists(&request.headers, CONNECTION, "close")
+}
+
+fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+    let mut tokens = headers
+        .get_all(name)
+        .iter()
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    tokens.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
 }
 
 /// Answers in upstream's place, and closes.

@@ -35,6 +35,7 @@ pub(super) fn request(head: Bytes) -> Option<(request::Parts, Framing)> {
         .half_close(true)
         .auto_date_header(false)
         .header_read_timeout(None);
+    builder.allow_multiple_spaces_in_request_line_delimiters(true);
     builder.max_buf_size(head.len() + 2 * READ);
     if let Some(count) = unusual_header_count(&head) {
         builder.max_headers(count);
@@ -203,4 +204,4 @@ fn is_chunked(headers: &HeaderMap) -> bool {
 const READ: usize = (8 << 10) - 1;
 
 /// A `HeaderMap` panics past 24,576 entries.
-pub(super) const MOST_HEADERS: usize = 8192;
+const MOST_HEADERS: usize = 8192;

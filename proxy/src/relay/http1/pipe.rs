@@ -7,10 +7,12 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::HeaderMap;
 use memchr::memmem;
+use tokio::task::coop;
 
 use super::head;
 use super::parse::Framing;
 use crate::relay::exchange::{Following, Pipe, Stop};
+use crate::relay::link::Legs;
 use crate::relay::wire::{Ending, Wire};
 
 /// Moves a message from one wire to the other. Its owner flushes them.
@@ -22,6 +24,10 @@ pub(super) struct Message<'a> {
     head: Bytes,
     framing: Framing,
     is_chunked: bool,
+    /// Plugins must have their say first.
+    is_guarded: bool,
+    /// The last two bytes taken of a chunked request.
+    tail: [u8; 2],
     trailers: Option<Box<HeaderMap>>,
     role: Role,
 }
@@ -55,12 +61,15 @@ impl Progress {
 impl<'a> Message<'a> {
     pub(super) fn new(
         role: Role,
-        from: &'a Wire,
-        to: &'a Wire,
+        legs: &'a Legs,
         progress: &'a Progress,
         head: Bytes,
         framing: Framing,
     ) -> Self {
+        let (from, to) = match role {
+            Role::Response => (&legs.upstream, &legs.client),
+            _ => (&legs.client, &legs.upstream),
+        };
         progress.is_read.set(matches!(framing, Framing::Length(0)));
         Self {
             from,
@@ -68,6 +77,8 @@ impl<'a> Message<'a> {
             progress,
             head,
             is_chunked: matches!(framing, Framing::Chunked(_)),
+            is_guarded: legs.link.settings().pipeline.holds(),
+            tail: [0; 2],
             framing,
             trailers: None,
             role,
@@ -76,6 +87,9 @@ impl<'a> Message<'a> {
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Stop>> {
         loop {
+            // One read can hold thousands of chunks, and other connections need their turn.
+            let turn = ready!(coop::poll_proceed(cx));
+            turn.made_progress();
             let most = match &mut self.framing {
                 Framing::Length(0) => {
                     self.progress.is_read.set(true);
@@ -127,7 +141,7 @@ impl<'a> Message<'a> {
             ready!(self.from.poll_read(cx, room))?;
         }
         if self.is_chunked && self.role == Role::Request {
-            most = up_to_possible_end(&self.from.input());
+            most = up_to_possible_end(&mut self.tail, &self.from.input());
         }
         let bytes = self.from.take(most);
         if self.progress.is_verbatim() {
@@ -155,7 +169,11 @@ impl Pipe for Message<'_> {
         poll_fn(|cx| self.poll_read(cx))
     }
 
-    async fn start(&mut self, body: Following) -> Result<(), Stop> {
+    async fn start(&mut self, mut body: Following) -> Result<(), Stop> {
+        // A peer may read malformed chunks differently from hyper, and find a message that no plugin saw.
+        if body == Following::Original && self.is_guarded && self.is_chunked {
+            body = Following::Released;
+        }
         let head = std::mem::take(&mut self.head);
         match body {
             Following::Replacement(length) => self.to.queue(&head::for_replacement(&head, length)),
@@ -197,11 +215,15 @@ impl Pipe for Message<'_> {
 
 /// How much of a chunked request can be taken without touching the next request.
 ///
-/// A chunked body ends in an empty line, part of which may have come with the last piece.
-fn up_to_possible_end(input: &[u8]) -> usize {
-    match input {
-        [b'\n', ..] => 1,
-        [b'\r', b'\n', ..] => 2,
+/// A chunked body ends in an empty line, which may have begun in the `tail` of what came before.
+fn up_to_possible_end(tail: &mut [u8; 2], input: &[u8]) -> usize {
+    let count = match (*tail, input) {
+        ([b'\n', b'\r'], [b'\n', ..]) => 1,
+        ([_, b'\n'], [b'\r', b'\n', ..]) => 2,
         _ => memmem::find(input, b"\n\r\n").map_or(input.len(), |at| at + 3),
+    };
+    for &byte in &input[count.saturating_sub(2)..count] {
+        *tail = [tail[1], byte];
     }
+    count
 }

@@ -3,6 +3,7 @@
 //! It uses `h2`, hyper's own HTTP/2, directly: a proxy needs its flow control and reset codes.
 
 mod io;
+mod outlet;
 mod pipe;
 mod stream;
 
@@ -17,7 +18,7 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::timeout;
 
 use self::io::Io;
-use self::pipe::Chunk;
+use self::outlet::Chunk;
 use super::backlog::ENOUGH;
 use super::http1::Next;
 use super::link::Legs;

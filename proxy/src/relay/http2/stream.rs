@@ -10,13 +10,16 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use tokio::task::yield_now;
 
-use super::pipe::{Chunk, Message, Outlet};
+use super::outlet::{Chunk, Outlet};
+use super::pipe::Message;
 use crate::budget::Lease;
 use crate::pipeline::{Denial, Head};
-use crate::relay::exchange::{RequestBody, ResponseBody, Stop, Transit, denial_body};
+use crate::relay::exchange::{
+    RequestBody, ResponseBody, Stop, Transit, denial_body, expects_continue,
+};
 use crate::relay::link::Legs;
 use crate::relay::watchdog::{Pulse, Watchdog};
 use crate::session::End;
@@ -26,11 +29,23 @@ pub(super) async fn carry(
     _place: Lease,
     sender: SendRequest<Chunk>,
     request: Request<RecvStream>,
-    respond: SendResponse<Chunk>,
+    mut respond: SendResponse<Chunk>,
 ) {
     let settings = legs.link.settings();
     let (mut parts, body) = request.into_parts();
-    let plan = RequestBody::plan(&settings.pipeline, &parts.headers, body.is_end_stream());
+    // What follows a CONNECT is a tunnel's bytes, not a body.
+    let has_no_body = body.is_end_stream() || parts.method == Method::CONNECT;
+    let plan = RequestBody::plan(&settings.pipeline, &parts.headers, has_no_body);
+    let is_continued = plan.is_held(&settings.pipeline) && expects_continue(&parts.headers);
+    if is_continued {
+        let mut go_on = Response::new(());
+        *go_on.status_mut() = StatusCode::CONTINUE;
+        let _ = respond.send_informational(go_on);
+    }
+    if parts.uri.authority().is_none() {
+        // Only so does `h2` send a request that names its host in `host` alone.
+        parts.version = Version::HTTP_11;
+    }
     let head = Head {
         method: parts.method.clone(),
         uri: parts.uri.clone(),
@@ -41,6 +56,7 @@ pub(super) async fn carry(
         transit: Transit::new(&legs.link, head),
         respond: RefCell::new(respond),
         response: Cell::new(None),
+        is_continued,
         to_upstream: Outlet::new(&settings.limits),
         to_client: Outlet::new(&settings.limits),
     };
@@ -73,8 +89,10 @@ struct Stream<'a> {
     respond: RefCell<SendResponse<Chunk>>,
     /// Set when the request's head has been sent.
     response: Cell<Option<ResponseFuture>>,
-    to_upstream: Rc<Outlet>,
-    to_client: Rc<Outlet>,
+    /// Weir has told the client to continue, because it must see the body before upstream is asked.
+    is_continued: bool,
+    to_upstream: Outlet,
+    to_client: Outlet,
 }
 
 impl Stream<'_> {
@@ -85,7 +103,7 @@ impl Stream<'_> {
         let mut answered = None;
         let ended = poll_fn(|cx| {
             // A client may leave as soon as it has the last byte.
-            if !(answered.is_some() && self.to_client.is_delivered())
+            if !(answered.is_some() && self.to_client.queue.is_delivered())
                 && let Poll::Ready(reason) = self.poll_client_reset(cx)
             {
                 return Poll::Ready(Err((End::ClientDisconnected, reason)));
@@ -110,14 +128,14 @@ impl Stream<'_> {
             }
             loop {
                 // A reset discards what is queued, so it waits until the client has taken that.
-                if self.to_client.poll_drained(cx).is_ready()
+                if self.to_client.queue.poll_drained(cx).is_ready()
                     && let Some(answered) = answered
                 {
                     return Poll::Ready(Ok(answered));
                 }
                 match ready!(watchdog.poll(cx, self.legs, &self.pulse(answered.is_none()))) {
                     End::IdleTimeout => {
-                        reset(&self.to_upstream, Reason::CANCEL);
+                        self.to_upstream.reset(Reason::CANCEL);
                         answered = Some((End::IdleTimeout, Some(Reason::INTERNAL_ERROR)));
                     }
                     end => return Poll::Ready(Err((end, Reason::CANCEL))),
@@ -164,7 +182,9 @@ impl Stream<'_> {
             return Poll::Pending;
         };
         while let Poll::Ready(Some(Ok(interim))) = response.poll_informational(cx) {
-            let _ = self.respond.borrow_mut().send_informational(interim);
+            if !(self.is_continued && interim.status() == StatusCode::CONTINUE) {
+                let _ = self.respond.borrow_mut().send_informational(interim);
+            }
         }
         let head = pin!(&mut response).poll(cx);
         if head.is_pending() {
@@ -184,7 +204,8 @@ impl Stream<'_> {
                 None => Poll::Ready(None),
             },
         });
-        if let Some(reason) = declined.await {
+        // Dropping the stream resets it with NO_ERROR, and only after all the answer has been sent.
+        if let Some(reason) = declined.await.filter(|&reason| reason != Reason::NO_ERROR) {
             yield_now().await;
             self.abort(reason, reason);
         }
@@ -200,7 +221,7 @@ impl Stream<'_> {
 
     /// How the stream ends, and the code that the client is reset with, if it is.
     fn stop(&self, stop: Stop) -> (End, Option<Reason>) {
-        reset(&self.to_upstream, Reason::CANCEL);
+        self.to_upstream.reset(Reason::CANCEL);
         match stop {
             Stop::Denied(denial) => (End::Denied, self.deny(&denial).err()),
             Stop::Broken => {
@@ -237,11 +258,11 @@ impl Stream<'_> {
 
     fn abort(&self, to_client: Reason, to_upstream: Reason) {
         self.respond.borrow_mut().send_reset(to_client);
-        reset(&self.to_upstream, to_upstream);
+        self.to_upstream.reset(to_upstream);
     }
 
     fn pulse(&self, is_running: bool) -> Pulse {
-        let (client, backlog) = (&self.legs.client, &self.to_client.backlog);
+        let (client, backlog) = (&self.legs.client, &self.to_client.queue.backlog);
         // Behind a full socket, a stream can only wait its turn: the socket's progress is its own.
         let taken = backlog.taken()
             + if client.is_blocked() {
@@ -252,15 +273,9 @@ impl Stream<'_> {
         Pulse {
             listening: self
                 .transit
-                .listening(&self.to_upstream.backlog, backlog)
+                .listening(&self.to_upstream.queue.backlog, backlog)
                 .filter(|_| is_running),
             pending: (!backlog.is_empty()).then_some(taken),
         }
-    }
-}
-
-fn reset(outlet: &Outlet, reason: Reason) {
-    if let Some(stream) = outlet.stream.borrow_mut().as_mut() {
-        stream.send_reset(reason);
     }
 }

@@ -178,3 +178,15 @@ fn an_idle_connection_is_a_small_future() {
     let size = size(crate::relay::connection::serve);
     assert!(size <= 1536, "{size} bytes");
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn large_unfinished_heads_draw_on_memory_and_past_it_are_tunnelled() {
+    let head = format!("GET / HTTP/1.1\r\nCookie: {}", "c".repeat(100_000));
+    let rig = Rig::limited(Limits { memory: 400 << 10, ..Limits::default() });
+    let (mut first, mut its_server) = rig.connect().await;
+    first.send(&head).await;
+    its_server.expect_nothing().await;
+    assert_eq!(rig.memory_held(), 256 << 10);
+    let (mut second, mut server) = rig.connect().await;
+    second.pass(&mut server, &head).await;
+}

@@ -349,3 +349,89 @@ async fn a_server_without_http_2_is_heard_in_its_own_words() {
     client.pass(&mut server, &HTTP2_PREFACE[5..]).await;
     server.pass(&mut client, "HTTP/1.1 505 No\r\n\r\n").await;
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_stream_may_end_in_a_frame_of_its_own() {
+    let rig = Rig::new();
+    let mut session = Session::new(&rig).await;
+    let (mut sender, mut body) = session.stream().await;
+    sender.send_data("data: 1\n\n".into(), false).unwrap();
+    settle().await;
+    sender.send_data(Bytes::new(), true).unwrap();
+    assert_eq!(read(&mut body).await, ("data: 1\n\n".to_owned(), None));
+    assert_eq!(rig.end().await, "complete");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn stopping_ends_a_stream_with_output_pending() {
+    let rig = Rig::new();
+    let mut session = Session::new(&rig).await;
+    let (mut sender, _body) = session.stream().await;
+    sender.send_data(vec![b':'; 200_000].into(), false).unwrap();
+    advance(1).await;
+    rig.relay.stop().await;
+    assert_eq!(rig.end().await, "shutdown");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn an_upload_goes_on_after_an_early_answer() {
+    let rig = Rig::new();
+    let mut session = Session::new(&rig).await;
+    let mut call = session.call("x", false).await;
+    call.upload
+        .send_data(vec![b'x'; 100_000].into(), true)
+        .unwrap();
+    advance(1).await;
+    call.respond
+        .send_response(head("text/plain"), true)
+        .unwrap();
+    call.response.await.unwrap();
+    settle().await;
+    assert_eq!(read(&mut call.request).await.0.len(), 100_001);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn an_early_answer_arrives_before_the_reset_that_declines_the_upload() {
+    let rig = Rig::new();
+    let mut session = Session::new(&rig).await;
+    let Call {
+        upload: _upload,
+        response,
+        request,
+        mut respond,
+    } = session.call("x", false).await;
+    let mut sender = respond.send_response(head("text/plain"), false).unwrap();
+    sender.send_data("no".into(), true).unwrap();
+    drop((request, respond, sender));
+    let mut body = response.await.unwrap().into_body();
+    assert_eq!(read(&mut body).await.0, "no");
+    assert_eq!(rig.end().await, "complete");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_request_may_name_its_host_without_an_authority() {
+    let rig = Rig::new();
+    let mut session = Session::new(&rig).await;
+    let request = Request::get("/x").header("host", "h").body(()).unwrap();
+    let _call = session.client.send_request(request, true).unwrap();
+    advance(1).await;
+    assert!(
+        session.requests.try_recv().is_ok(),
+        "{:?}",
+        rig.events("response")
+    );
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn h3_a_held_request_is_told_to_continue() {
+    let rig = plugins::guarded(Mode::Enforce);
+    let mut session = Session::new(&rig).await;
+    let request = Request::post("http://h/x")
+        .header("expect", "100-continue")
+        .body(())
+        .unwrap();
+    let (mut response, _upload) = session.client.send_request(request, false).unwrap();
+    advance(5).await;
+    let cx = &mut std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(response.poll_informational(cx).is_ready());
+}

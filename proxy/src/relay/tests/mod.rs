@@ -4,6 +4,7 @@ mod bounds;
 mod codings;
 mod differential;
 mod faithful;
+mod guards;
 mod http2;
 mod peer;
 mod plugins;

@@ -423,3 +423,12 @@ fn a_plugin_must_come_after_those_that_it_needs() {
         (1, "plugin `needy` needs `obedient` to run before it")
     );
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn stopping_does_not_wait_for_shadow_verdicts_and_loses_no_event() {
+    let rig = guarded(Mode::Observe);
+    let (mut client, mut server) = rig.connect().await;
+    client.pass(&mut server, post(r#"["wait"]"#)).await;
+    rig.relay.stop().await;
+    assert_eq!(rig.events("response")[0]["uninspected"], "plugin_timeout");
+}
