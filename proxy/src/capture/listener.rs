@@ -345,6 +345,9 @@ impl Port {
         // Accepted sockets inherit both, which saves two calls a connection.
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_notsent_lowat(UNSENT)?;
+        // Loopback has no congestion, and a default such as BBR would pace it with timers. Reno is
+        // always built in and allowed.
+        let _ = socket.set_tcp_congestion(b"reno");
         // The kernel lowers this to the namespace's `somaxconn`.
         socket.listen(i32::MAX)?;
         context.maps.mark_as_ours(&socket)?;

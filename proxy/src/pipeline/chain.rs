@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -35,6 +36,9 @@ pub(crate) struct Head {
 
 /// The rewritten body, if there is one to apply.
 type Judged = Result<Option<Bytes>, Denial>;
+
+/// The rest of a dispatch. It is boxed, so that no stream carries room for this rare case.
+pub(crate) type Judging<'a> = Pin<Box<dyn Future<Output = Judged> + 'a>>;
 
 impl Chain {
     pub(crate) fn new(
@@ -91,6 +95,15 @@ impl Chain {
         self.dispatch(Input::Message(message), stages).await
     }
 
+    /// Like [`message`](Self::message), but with no future unless some plugin does not simply pass.
+    pub(crate) fn offer<'a>(
+        &'a self,
+        message: Message<'a>,
+        stages: Range<usize>,
+    ) -> Option<Judging<'a>> {
+        self.begin(Input::Message(message), stages)
+    }
+
     /// Records that a body of this kind passes unseen, unless an enforcer had to see it.
     pub(crate) fn cannot_inspect(&self, kind: Bodies, reason: Uninspected) -> Result<(), Denial> {
         self.with(|run| run.cannot_inspect(kind, reason).err())
@@ -119,10 +132,17 @@ impl Chain {
     }
 
     async fn dispatch(&self, input: Input<'_>, stages: Range<usize>) -> Judged {
+        match self.begin(input, stages) {
+            Some(judging) => judging.await,
+            None => Ok(None),
+        }
+    }
+
+    #[inline]
+    fn begin<'a>(&'a self, input: Input<'a>, stages: Range<usize>) -> Option<Judging<'a>> {
         match self.with(|run| run.call(&input, stages.clone())) {
-            Flow::Passed => Ok(None),
-            // Boxed, so that every stream's future does not carry room for this rare case.
-            flow => Box::pin(self.settle(flow, input, stages.end)).await,
+            Flow::Passed => None,
+            flow => Some(Box::pin(self.settle(flow, input, stages.end))),
         }
     }
 

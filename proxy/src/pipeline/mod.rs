@@ -8,7 +8,7 @@ mod run;
 mod stage;
 mod verdict;
 
-pub(crate) use chain::{Chain, EVERY_STAGE, Head};
+pub(crate) use chain::{Chain, EVERY_STAGE, Head, Judging};
 pub(crate) use exchange::Claim;
 pub use exchange::Exchange;
 pub use message::{Message, Request, Response};

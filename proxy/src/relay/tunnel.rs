@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use nix::unistd::pipe2;
+use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::time::{sleep, timeout};
 
@@ -96,6 +97,7 @@ struct Half<'a> {
     pipe: Option<Pipe>,
     /// Traffic was heavy when `from` last ran dry, and is likely to be again.
     heavy: bool,
+    is_widened: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,6 +114,7 @@ impl<'a> Half<'a> {
             passage,
             pipe: None,
             heavy: false,
+            is_widened: false,
         }
     }
 
@@ -149,6 +152,10 @@ impl<'a> Half<'a> {
             }
         }
         self.heavy = ready!(self.from.poll_read(cx, ENOUGH)).is_ok_and(|count| count >= HEAVY);
+        if self.heavy && !std::mem::replace(&mut self.is_widened, true) {
+            // So that a pipeful goes in one write.
+            let _ = SockRef::from(self.to.socket()).set_tcp_notsent_lowat(2 * PIPE_SIZE as u32);
+        }
         Poll::Ready(())
     }
 }

@@ -142,8 +142,8 @@ pub(crate) enum Uninspected {
     /// It does not decode or parse.
     Malformed,
     UnknownCoding,
-/// A claimed call succeeded with a body that is neither JSON nor an event stream.
-UnknownType,
+    /// A claimed call succeeded with a body that is neither JSON nor an event stream.
+    UnknownType,
 
     /// The response began before the request had ended.
     Incomplete,

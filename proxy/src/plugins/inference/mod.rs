@@ -3,10 +3,12 @@
 mod anthropic;
 mod chat;
 mod gemini;
+mod repeat;
 mod reply;
 mod request;
 mod responses;
 
+use self::repeat::Repeats;
 use self::reply::{Dialect, Reply};
 use super::json::OneOrMany;
 use super::record::{self, Room};
@@ -23,6 +25,7 @@ pub(crate) struct State {
     api: Option<Api>,
     /// The index by which a stream refers to each of the record's tool calls.
     indices: Vec<Option<u64>>,
+    repeats: Repeats,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,9 +98,14 @@ impl Plugin for InferenceParser {
 
 impl State {
     fn read<'a, D: Dialect<'a>>(&mut self, message: &Message<'a>, exchange: &mut Exchange) {
+        let is_error = record::announces_error(message, exchange);
+        if is_error {
+            self.repeats.forget();
+        } else if self.repeats.is_repeat(message.data()) {
+            return;
+        }
         let mut parsed = D::default();
         let is_json = record::read(&mut parsed, message, exchange);
-        let is_error = record::announces_error(message, exchange);
         let room = Room::of(exchange);
         let Some(Protocol::Inference(record)) = exchange.protocol_mut() else {
             return;
@@ -108,6 +116,11 @@ impl State {
         }
         if is_error && reply.record.error.is_none() {
             reply.record.error = record::bare_failure(message, room);
+        }
+        let only_sets_fields =
+            !room.is_open() && reply.record.tool_calls.is_empty() && reply.record.error.is_none();
+        if is_json && message.is_streamed() && only_sets_fields {
+            self.repeats.applied(message.data());
         }
         if reply.overflowed() {
             exchange.too_large();

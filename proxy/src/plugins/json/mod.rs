@@ -5,11 +5,13 @@
 //! a repeated key wins, a field of the wrong type is absent, and only broken structure is an error.
 
 mod cursor;
+mod stencil;
 #[cfg(test)]
 mod tests;
 mod value;
 
 pub(super) use cursor::{Cursor, Malformed};
+pub(super) use stencil::Stencil;
 pub(super) use value::Json;
 
 /// A view of a JSON value. The default is that of a value that is absent.

@@ -5,6 +5,7 @@ mod content;
 mod inference;
 mod mcp;
 mod recordings;
+mod repeats;
 mod replay;
 
 use serde_json::{Value, json};

@@ -8,7 +8,7 @@ use tokio::task::yield_now;
 use super::coding::{Coding, Decoder};
 use super::{Following, Pipe, Side, Stop, Transit};
 use crate::budget::Buffer;
-use crate::pipeline::{Bodies, Denial, EVERY_STAGE, Message};
+use crate::pipeline::{Bodies, Denial, EVERY_STAGE, Judging, Message};
 use crate::session::Uninspected;
 use crate::sse::{Found, Splitter};
 
@@ -109,7 +109,9 @@ impl<'a> Frames<'a> {
             if let View::Plain = self.view {
                 let mut rest = &data[..];
                 while let Some(found) = self.splitter.next(&mut rest) {
-                    self.dispatcher.dispatch(found).await?;
+                    if let Some(judging) = self.dispatcher.dispatch(found)? {
+                        judging.await?;
+                    }
                     let judged = data.slice(..data.len() - rest.len());
                     let unjudged = data.slice(judged.len()..);
                     release(pipe, &mut held, judged, 1).await?;
@@ -189,12 +191,14 @@ impl<'a> Frames<'a> {
     }
 
     async fn finish(&mut self) -> Result<(), Denial> {
-        match self.splitter.finish() {
-            Some(found) if !matches!(self.view, View::Lost) => {
-                self.dispatcher.dispatch(found).await
-            }
-            _ => Ok(()),
+        let found = self
+            .splitter
+            .finish()
+            .filter(|_| !matches!(self.view, View::Lost));
+        if let Some(judging) = found.map_or(Ok(None), |found| self.dispatcher.dispatch(found))? {
+            judging.await?;
         }
+        Ok(())
     }
 }
 
@@ -226,12 +230,15 @@ impl Dispatcher<'_> {
         let mut events = 0;
         while let Some(found) = splitter.next(data) {
             events += 1;
-            self.dispatch(found).await?;
+            if let Some(judging) = self.dispatch(found)? {
+                judging.await?;
+            }
         }
         Ok(events)
     }
 
-    async fn dispatch(&self, found: Found<'_>) -> Result<(), Denial> {
+    /// Gives a future only if some plugin has something to say.
+    fn dispatch<'m>(&'m self, found: Found<'m>) -> Result<Option<Judging<'m>>, Denial> {
         let chain = &self.transit.chain;
         chain.record(|outcome| outcome.frames = outcome.frames.map(|frames| frames + 1));
         let message = match found {
@@ -242,9 +249,9 @@ impl Dispatcher<'_> {
                 streamed: true,
                 terminated: frame.terminated,
             },
-            Err(reason) => return self.miss(reason),
+            Err(reason) => return self.miss(reason).map(|()| None),
         };
-        chain.message(message, self.stages.clone()).await.map(drop)
+        Ok(chain.offer(message, self.stages.clone()))
     }
 
     fn miss(&self, reason: Uninspected) -> Result<(), Denial> {

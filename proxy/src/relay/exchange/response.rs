@@ -93,15 +93,22 @@ impl ResponseBody {
             Reading::BufferedEvents => Box::pin(buffer_events(transit, self.coding, pipe)).await,
             Reading::Json => Box::pin(buffer_json(transit, self.coding, pipe)).await,
             Reading::Unknown => {
-pipe.start(if transit.settings().pipeline.holds() { Following::Released } else { Following::Original }).await?;
-if let Some(data) = pipe.read().await? {
-    transit.chain.cannot_inspect(Bodies::Json, Uninspected::UnknownType)?;
-    pipe.write(data, 0);
-}
-relay(pipe).await
-}
-Reading::Not => {
-pipe.start(Following::Original).await?;
+                pipe.start(if transit.settings().pipeline.holds() {
+                    Following::Released
+                } else {
+                    Following::Original
+                })
+                .await?;
+                if let Some(data) = pipe.read().await? {
+                    transit
+                        .chain
+                        .cannot_inspect(Bodies::Json, Uninspected::UnknownType)?;
+                    pipe.write(data, 0);
+                }
+                relay(pipe).await
+            }
+            Reading::Not => {
+                pipe.start(Following::Original).await?;
                 relay(pipe).await
             }
         }

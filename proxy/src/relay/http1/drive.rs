@@ -155,13 +155,21 @@ where
             Ok(()) => {}
             Err(Stop::Denied(denial)) => self.deny(denial_body(&denial)),
             Err(Stop::Broken) => {
-                if self.legs.client.ending().is_none() {
+                let is_malformed = self.legs.client.ending().is_none();
+                if is_malformed {
                     self.legs
                         .link
                         .note("malformed request: the rest was not inspected");
+                    self.transit
+                        .chain
+                        .record(|outcome| outcome.uninspected = Some(Uninspected::Malformed));
                 }
                 if self.legs.link.settings().pipeline.holds() {
-                    self.cut(End::ClientDisconnected);
+                    self.cut(if is_malformed {
+                        End::Denied
+                    } else {
+                        End::ClientDisconnected
+                    });
                 }
             }
         }

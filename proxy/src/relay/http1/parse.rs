@@ -24,7 +24,7 @@ use memchr::memchr_iter;
 pub(super) enum Framing {
     /// This much is left.
     Length(u64),
-    Chunked(Chunked),
+    Chunked(Box<Chunked>),
     UntilClose,
 }
 
@@ -96,6 +96,8 @@ pub(super) struct Chunked {
     /// `None` once it has run to its end.
     connection: Option<Pin<Box<dyn Future<Output = hyper::Result<()>>>>>,
     body: Incoming,
+    /// What came after the data that was last given.
+    ahead: Option<Decoded>,
 }
 
 impl Chunked {
@@ -103,21 +105,62 @@ impl Chunked {
         feed: Feed,
         connection: Pin<Box<dyn Future<Output = hyper::Result<()>>>>,
         body: Incoming,
-    ) -> Self {
-        Self {
+    ) -> Box<Self> {
+        Box::new(Self {
             feed,
             connection: Some(connection),
+            ahead: None,
             body,
-        }
+        })
     }
 
     /// Supplies more, after [`next`](Self::next) has asked for it.
     pub(super) fn feed(&mut self, bytes: Bytes) {
         self.feed.0.set(bytes);
+        self.ahead = None;
     }
 
-    /// Pending until it is fed.
-    pub(super) fn next(&mut self) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    /// Pending until it is fed. Small chunks that came together are given together.
+    pub(super) fn next(&mut self) -> Decoded {
+        let first = match self.decode() {
+            Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
+                frame.into_data().unwrap_or_default()
+            }
+            Poll::Pending => {
+                self.ahead = Some(Poll::Pending);
+                return Poll::Pending;
+            }
+            other => return other,
+        };
+        let mut joined = Vec::new();
+        while first.len().max(joined.len()) < READ / 2 {
+            let next = self.decode();
+            let Poll::Ready(Some(Ok(frame))) = &next else {
+                self.ahead = Some(next);
+                break;
+            };
+            let Some(data) = frame.data_ref() else {
+                self.ahead = Some(next);
+                break;
+            };
+            if joined.is_empty() {
+                joined.reserve(READ);
+                joined.extend_from_slice(&first);
+            }
+            joined.extend_from_slice(data);
+        }
+        let data = if joined.is_empty() {
+            first
+        } else {
+            joined.into()
+        };
+        Poll::Ready(Some(Ok(Frame::data(data))))
+    }
+
+    fn decode(&mut self) -> Decoded {
+        if let Some(ahead) = self.ahead.take() {
+            return ahead;
+        }
         let cx = &mut unwoken();
         // hyper hands over a frame at a time, so the body is empty until the connection has run.
         let connection = self.connection.as_mut();
@@ -127,6 +170,8 @@ impl Chunked {
         Pin::new(&mut self.body).poll_frame(cx)
     }
 }
+
+type Decoded = Poll<Option<hyper::Result<Frame<Bytes>>>>;
 
 /// What hyper has in place of a socket.
 #[derive(Clone)]

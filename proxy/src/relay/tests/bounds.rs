@@ -182,7 +182,10 @@ fn an_idle_connection_is_a_small_future() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn large_unfinished_heads_draw_on_memory_and_past_it_are_tunnelled() {
     let head = format!("GET / HTTP/1.1\r\nCookie: {}", "c".repeat(100_000));
-    let rig = Rig::limited(Limits { memory: 400 << 10, ..Limits::default() });
+    let rig = Rig::limited(Limits {
+        memory: 400 << 10,
+        ..Limits::default()
+    });
     let (mut first, mut its_server) = rig.connect().await;
     first.send(&head).await;
     its_server.expect_nothing().await;

@@ -354,13 +354,18 @@ async fn stray_line_ends_hide_neither_the_next_request_nor_a_fin() {
     server.pass(&mut client, format!("{OK}\r\n")).await;
     client.send(post("[1]") + "\r\n").await;
     drop(client);
-    assert_eq!(server.read_to_end().await, ((post("[1]") + "\r\n").into(), Fin));
+    assert_eq!(
+        server.read_to_end().await,
+        ((post("[1]") + "\r\n").into(), Fin)
+    );
     assert_eq!(rig.events("request").len(), 2);
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn the_end_of_a_chunked_request_is_found_wherever_it_is_cut() {
-    let request = format!("POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n4\r\n\n\n\r\n\r\n{LAST_CHUNK}");
+    let request = format!(
+        "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n4\r\n\n\n\r\n\r\n{LAST_CHUNK}"
+    );
     let rig = Rig::new();
     let (mut client, mut server) = rig.connect().await;
     for left in 1..15 {

@@ -40,7 +40,9 @@ async fn requests_that_only_lenient_servers_read_go_nowhere() {
         denied.replace("POST ", "POST  ").into_bytes(),
         denied.replace("HTTP/1.1", "HTTP/1.2").into_bytes(),
         denied.replace("HTTP/1.1", "http/1.1 ").into_bytes(),
-        post(&wide).replace("Host: h", "Content-Type: application/json").into_bytes(),
+        post(&wide)
+            .replace("Host: h", "Content-Type: application/json")
+            .into_bytes(),
         post(&wide[1..]).into_bytes(),
         [head.into_bytes(), unended].concat(),
     ];
@@ -59,8 +61,11 @@ async fn h8_no_request_hides_behind_a_malformed_chunk() {
     let head = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
     let rig = heads_only();
     let (mut client, mut server) = rig.connect().await;
-    client.send(format!("{head}0\n\nGET /admin HTTP/1.1\r\n\r\n")).await;
-    assert_eq!(server.read_to_end().await.0, head.as_bytes());
+    client
+        .send(format!("{head}0\n\nGET /admin HTTP/1.1\r\n\r\n"))
+        .await;
+    assert!(head.as_bytes().starts_with(&server.read_to_end().await.0));
+    assert_eq!(rig.end().await, "denied");
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
@@ -70,16 +75,25 @@ async fn a_claimed_reply_of_another_type_is_kept_from_the_client() {
     let (mut client, mut server) = rig.connect().await;
     client.pass(&mut server, post("[1]")).await;
     server.send(&reply).await;
-    assert_eq!(client.read_to_end().await.0, reply.replace(r#"["deny"]"#, "").as_bytes());
+    assert_eq!(
+        client.read_to_end().await.0,
+        reply.replace(r#"["deny"]"#, "").as_bytes()
+    );
     let response = rig.event("response").await;
-    assert_eq!([&response["end"], &response["uninspected"]], ["denied", "unknown_type"]);
+    assert_eq!(
+        [&response["end"], &response["uninspected"]],
+        ["denied", "unknown_type"]
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_response_that_cannot_be_followed_closes_the_connection() {
     let cases = [
         (rewriting(), "HTTP/1.1 200 OK\r\nContent-Length: x\r\n\r\n"),
-        (heads_only(), "HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n"),
+        (
+            heads_only(),
+            "HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n",
+        ),
     ];
     for (rig, response) in cases {
         let (mut client, mut server) = rig.connect().await;
@@ -92,7 +106,11 @@ async fn a_response_that_cannot_be_followed_closes_the_connection() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_denial_closes_a_connection_that_cannot_go_on() {
     let rig = heads_only();
-    for start in ["HEAD /admin HTTP/1.1", "GET /admin HTTP/1.0", "GET /admin HTTP/1.1\r\nConnection: close"] {
+    for start in [
+        "HEAD /admin HTTP/1.1",
+        "GET /admin HTTP/1.0",
+        "GET /admin HTTP/1.1\r\nConnection: close",
+    ] {
         let (mut client, _server) = rig.connect().await;
         client.send(format!("{start}\r\n\r\n")).await;
         let (answer, ending) = client.read_to_end().await;
