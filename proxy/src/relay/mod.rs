@@ -9,6 +9,7 @@ pub(crate) mod hello;
 mod http1;
 mod http2;
 mod link;
+mod opening;
 pub(crate) mod sniff;
 #[cfg(test)]
 pub(crate) mod tests;

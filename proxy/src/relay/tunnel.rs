@@ -6,13 +6,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use nix::unistd::pipe2;
 use socket2::SockRef;
 use tokio::io::Interest;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::backlog::ENOUGH;
 use super::link::Legs;
@@ -37,11 +36,6 @@ pub(super) async fn carry(legs: &Legs, passage: Passage) {
         Half::new(upstream, client, passage),
     ];
     let mut failures = [pin!(client.failed()), pin!(upstream.failed())];
-    let mut half_closed = pin!(async {
-        sleep(HALF_CLOSED).await;
-        client.keep_alive();
-        std::future::pending::<()>().await;
-    });
     let cut = poll_fn(|cx| {
         let progress = [halves[0].poll(cx), halves[1].poll(cx)];
         if progress == [Poll::Ready(Ok(())); 2] {
@@ -56,10 +50,7 @@ pub(super) async fn carry(legs: &Legs, passage: Passage) {
                 {
                     return Poll::Ready(Some((Cut::Reset, half.from, half.to)));
                 }
-                Poll::Ready(Ok(())) => {
-                    half.to.send_fin();
-                    let _ = half_closed.as_mut().poll(cx);
-                }
+                Poll::Ready(Ok(())) => half.to.send_fin(),
                 Poll::Pending => {}
             }
         }
@@ -248,7 +239,3 @@ const PIPE_SIZE: usize = 256 << 10;
 
 /// For each thread. It bounds the descriptors and the kernel memory that stalled tunnels hold.
 const MOST_PIPES: usize = 32;
-
-/// A client that has closed says no more than one that has half-closed. After this long, probes
-/// find out which it is.
-const HALF_CLOSED: Duration = Duration::from_secs(30);
