@@ -6,3 +6,4 @@ set -euo pipefail
 need_commands runc=runc ip=iproute2 nsenter=util-linux mount=mount curl=curl
 need_venv agents tests/agents/requirements.txt
 need_venv agents-legacy tests/agents/requirements-legacy.txt
+need_venv peers tests/peers/requirements.txt

@@ -24,6 +24,11 @@ impl Python {
         Self(tool("agents-legacy"))
     }
 
+    /// gRPC, WebSocket and an HTTP/2 server.
+    pub fn peers() -> Self {
+        Self(tool("peers"))
+    }
+
     /// Its interpreter.
     pub fn interpreter(&self) -> PathBuf {
         self.0.join("bin/python")

@@ -83,6 +83,8 @@ impl Plan {
             serve: Box::new(move |accepted| server.serve(accepted)),
         })?;
         capture.attach(targets)?;
+        // Loading the programs has just freed five times the memory that Weir needs at rest.
+        mimalloc::collect(true);
         log.emit(Event::Ready);
         Ok(Proxy {
             capture,

@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::{AbortHandle, spawn_local};
+use tokio::time::sleep;
 
 use super::link::Link;
 use super::{Settings, Shares, connection};
@@ -27,6 +29,7 @@ pub(super) struct Worker {
 
 impl Worker {
     fn new(settings: Arc<Settings>) -> Rc<Self> {
+        spawn_local(return_memory());
         Rc::new(Self {
             settings,
             phase: Cell::new(Phase::Serving),
@@ -85,6 +88,15 @@ impl Worker {
             // The caller may have stopped waiting.
             let _ = done.send(());
         });
+    }
+}
+
+/// The allocator gives freed memory back only while it is being used, so a thread that has fallen
+/// quiet would keep its peak.
+async fn return_memory() {
+    loop {
+        sleep(Duration::from_secs(2)).await;
+        mimalloc::collect(true);
     }
 }
 
