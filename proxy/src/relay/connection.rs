@@ -92,7 +92,7 @@ async fn carry(legs: &Rc<Legs>) {
                 link.carried_as(Carried::Http);
                 // Boxed, so that a tunnel or an idle connection does not carry an exchange's weight.
                 Box::pin(http1::exchange(
-                    &legs,
+                    legs,
                     &mut watchdog,
                     length,
                     opening.forwarded,

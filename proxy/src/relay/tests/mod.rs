@@ -3,6 +3,7 @@
 mod bounds;
 mod codings;
 mod differential;
+mod differential_http2;
 mod faithful;
 mod guards;
 mod http2;

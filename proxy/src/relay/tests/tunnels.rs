@@ -106,3 +106,22 @@ async fn a_tunnel_whose_reader_pauses_is_not_ended() {
     advance(400).await;
     client.expect(sent).await;
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_destination_that_stays_silent_is_given_up_after_the_connect_time() {
+    let rig = Rig::new();
+    // A listener whose queue is full ignores further connections.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let listener = socket.listen(0).unwrap();
+    let _queued = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let mut client = rig.dial(listener.local_addr().unwrap(), &rig.workload);
+    advance(29).await;
+    client.expect_nothing().await;
+    advance(2).await;
+    client.expect_end(Reset).await;
+    assert_eq!(
+        rig.event("connection").await["reason"],
+        "cannot connect: timed out"
+    );
+}

@@ -9,6 +9,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
 use weir_tests::{Course, succeed};
 
+use self::proxies::Layer::{self, Http, Tcp};
 use self::proxies::Proxy;
 
 #[derive(Parser)]
@@ -25,8 +26,8 @@ struct Options {
     filter: String,
 }
 
-/// A workload's name, its arguments to `load`, and its measures.
-type Row = (&'static str, &'static str, &'static [Measure]);
+/// A workload's name, how the other proxies take it, its arguments to `load`, and its measures.
+type Row = (&'static str, Layer, &'static str, &'static [Measure]);
 
 /// Its name, its key among `load`'s figures, and the most that Weir may have.
 type Measure = (&'static str, &'static str, Target);
@@ -35,20 +36,23 @@ enum Target {
     /// Times the better of nginx and HAProxy.
     Ratio(f64),
     Kibibytes(f64),
+    /// The row is there to explain another.
+    None,
 }
 
 #[rustfmt::skip]
 const ROWS: &[Row] = &[
-    ("MCP call, 32 connections", "calls 32 40000", &[("CPU a request, µs", "cpu", Target::Ratio(1.2))]),
-    ("MCP call, 1 connection", "calls 1 10000", &[("p50, µs", "p50", Target::Ratio(1.2))]),
-    ("MCP call, a new connection each", "calls 32 10000 --reconnect", &[("CPU a request, µs", "cpu", Target::Ratio(1.75))]),
-    ("500 streams at 50 frames/s", "streams 500 --frames=100 --every=20000",
+    ("MCP call, 32 connections", Http, "calls 32 40000", &[("CPU a request, µs", "cpu", Target::Ratio(1.2))]),
+    ("MCP call, 1 connection", Http, "calls 1 10000", &[("p50, µs", "p50", Target::Ratio(1.2))]),
+    ("MCP call, a new connection each", Http, "calls 32 10000 --reconnect", &[("CPU a request, µs", "cpu", Target::Ratio(1.75))]),
+    ("the same, the others as TCP relays, which cannot pool", Tcp, "calls 32 10000 --reconnect", &[("CPU a request, µs", "cpu", Target::None)]),
+    ("500 streams at 50 frames/s", Http, "streams 500 --frames=100 --every=20000",
         &[("CPU a frame, µs", "cpu", Target::Ratio(1.2)), ("p99 delay, µs", "p99", Target::Ratio(1.3))]),
-    ("16 streams, 64 frames a write", "streams 16 --frames=96000 --burst=64", &[("CPU a frame, µs", "cpu", Target::Ratio(3.0))]),
-    ("5,000 open streams", "open 5000 --frames=1", &[("memory each, KiB", "memory", Target::Kibibytes(30.0))]),
-    ("2,000 open streams, after a 64 KiB prompt and 200 frames", "open 2000 --prompt=65536 --frames=200 --burst=20",
+    ("16 streams, 64 frames a write", Http, "streams 16 --frames=96000 --burst=64", &[("CPU a frame, µs", "cpu", Target::Ratio(3.0))]),
+    ("5,000 open streams", Http, "open 5000 --frames=1", &[("memory each, KiB", "memory", Target::Kibibytes(30.0))]),
+    ("2,000 open streams, after a 64 KiB prompt and 200 frames", Http, "open 2000 --prompt=65536 --frames=200 --burst=20",
         &[("memory each, KiB", "memory", Target::Kibibytes(40.0))]),
-    ("opaque bulk", "bulk 2048", &[("CPU a MiB, µs", "cpu", Target::Ratio(1.25))]),
+    ("opaque bulk", Tcp, "bulk 2048", &[("CPU a MiB, µs", "cpu", Target::Ratio(1.25))]),
 ];
 
 /// What grows, the measure's key, and the workloads at the usual size and at ten times that.
@@ -91,12 +95,14 @@ fn compare(options: &Options) {
         names.join(" | ")
     );
     println!("{}|", "|---".repeat(proxies.len() + 4));
-    for (name, workload, measures) in ROWS.iter().filter(|row| row.0.contains(&options.filter)) {
+    for (name, layer, workload, measures) in
+        ROWS.iter().filter(|row| row.0.contains(&options.filter))
+    {
         let mut figures = vec![Vec::new(); proxies.len()];
         for round in 0..usize::from(options.rounds) {
             // Each round begins with another proxy, so that none always follows the same one.
             for index in (0..proxies.len()).map(|turn| (turn + round) % proxies.len()) {
-                figures[index].push(measure(proxies[index], workload));
+                figures[index].push(measure(proxies[index], *layer, workload));
             }
         }
         for (measure, key, target) in *measures {
@@ -108,19 +114,17 @@ fn compare(options: &Options) {
                 |(proxy, _): &(&Proxy, &f64)| matches!(proxy, Proxy::Nginx | Proxy::Haproxy);
             let rivals = proxies.iter().zip(&medians).filter(is_rival);
             let ratio = medians[0] / rivals.map(|(_, median)| *median).fold(f64::NAN, f64::min);
-            let (limit, is_met) = match *target {
-                Target::Ratio(most) => (format!("{most}×"), ratio <= most),
-                Target::Kibibytes(most) => (format!("{most} KiB"), medians[0] <= most),
+            let judge = |is_met| if is_met { "met" } else { "missed" };
+            let judged = match *target {
+                _ if ratio.is_nan() => "|".to_owned(),
+                Target::Ratio(most) => format!("{ratio:.2} | ≤ {most}×: {}", judge(ratio <= most)),
+                Target::Kibibytes(most) => {
+                    format!("{ratio:.2} | ≤ {most} KiB: {}", judge(medians[0] <= most))
+                }
+                Target::None => format!("{ratio:.2} |"),
             };
             let cells: Vec<_> = medians.iter().copied().map(rounded).collect();
-            let verdict = if is_met { "met" } else { "MISSED" };
-            match ratio.is_nan() {
-                true => println!("| {name} | {measure} | {} | | |", cells.join(" | ")),
-                false => println!(
-                    "| {name} | {measure} | {} | {ratio:.2} | ≤ {limit}: {verdict} |",
-                    cells.join(" | ")
-                ),
-            }
+            println!("| {name} | {measure} | {} | {judged} |", cells.join(" | "));
         }
     }
 }
@@ -131,8 +135,8 @@ fn scale(options: &Options) {
         .iter()
         .filter(|scale| scale.0.contains(&options.filter))
     {
-        let rounds =
-            (0..options.rounds).map(|_| workloads.map(|workload| measure(Proxy::Weir, workload)));
+        let rounds = (0..options.rounds)
+            .map(|_| workloads.map(|workload| measure(Proxy::Weir, Http, workload)));
         let (usual, large): (Vec<_>, Vec<_>) = rounds.map(Into::into).unzip();
         let (usual, large) = (median_of(&usual, key), median_of(&large, key));
         println!(
@@ -162,10 +166,10 @@ fn rest(options: &Options) {
 }
 
 /// One workload through a fresh proxy in a fresh network.
-fn measure(proxy: Proxy, workload: &str) -> Value {
+fn measure(proxy: Proxy, layer: Layer, workload: &str) -> Value {
     let course = Course::create();
-    let is_http = !workload.starts_with("bulk");
-    let (running, address) = proxy.start(&course, is_http);
+
+    let (running, address) = proxy.start(&course, layer);
     let mut load = course.load(LOAD_CORE, &running);
     load.args([
         format!("--listen={}", Course::server(0)),

@@ -18,6 +18,13 @@ pub(crate) enum Proxy {
     Envoy,
 }
 
+/// What a proxy takes the traffic to be, with the port that its config has for that.
+#[derive(Clone, Copy)]
+pub(crate) enum Layer {
+    Http = 9000,
+    Tcp = 9001,
+}
+
 impl Proxy {
     pub(crate) fn available() -> Vec<Self> {
         let has_envoy = Command::new("envoy").arg("--version").output().is_ok();
@@ -41,7 +48,7 @@ impl Proxy {
     /// Starts it, and says where clients connect.
     ///
     /// The others listen on the clients' loopback and dial from their namespace, as Weir does.
-    pub(crate) fn start(self, course: &Course, is_http: bool) -> (Running, SocketAddr) {
+    pub(crate) fn start(self, course: &Course, layer: Layer) -> (Running, SocketAddr) {
         let (program, config, flags): (_, _, &[&str]) = match self {
             Self::Weir => return (course.weir(PROXY_CORE).0, Course::server(0)),
             Self::Nginx => ("nginx", include_str!("nginx.conf"), &["-e", "stderr"]),
@@ -73,9 +80,9 @@ impl Proxy {
         let address = |port| SocketAddr::from(([127, 0, 0, 1], port));
         course.network.client.run(|| {
             wait_until("the proxy listens", || {
-                TcpStream::connect(address(9000)).is_ok()
+                TcpStream::connect(address(Layer::Http as u16)).is_ok()
             })
         });
-        (running, address(if is_http { 9000 } else { 9001 }))
+        (running, address(layer as u16))
     }
 }
