@@ -29,3 +29,5 @@ printf '0POST /models/m:streamGenerateContent HTTP/1.1\r\n\r\n{"contents":[]}\00
     printf '\26\3\1\0\71\1\0\0\65\3\3%032d' 0
     printf '\0\0\2\23\1\1\0\0\12\0\0\0\6\0\4\0\0\1a'
 } >corpus/sniff/hello
+
+printf '2;a=b\r\nab\r\n0\r\nx: 1\r\n\r\nGET' >corpus/sniff/chunked

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::budget::Share;
 use crate::plugins::rig::{Rig, Talk, without_content};
 use crate::relay::hello::server_name;
+use crate::relay::http1::chunked::Chunked;
 use crate::relay::sniff::{Sniffed, Sniffer};
 use crate::sse::{Found, Splitter};
 
@@ -90,9 +91,26 @@ pub fn parsers(input: &[u8]) {
     assert_eq!(Value::from(plain), without_content(full.into()));
 }
 
-/// What a connection's first bytes are taken for does not depend on how they arrive, and a server
-/// name is printable.
+/// What bytes are taken for, as a connection's first or as a chunked body, does not depend on how they
+/// arrive, and a server name is printable.
 pub fn sniff(input: &[u8]) {
+    let decode = |read: usize| {
+        let (mut chunked, mut data) = (Chunked::default(), Vec::new());
+        let length: usize = input
+            .chunks(read)
+            .map(|piece| chunked.decode(piece, &mut data))
+            .sum();
+        (
+            data,
+            chunked.is_malformed(),
+            chunked
+                .trailers()
+                .map(|trailers| (trailers.to_vec(), length)),
+        )
+    };
+    assert_eq!(decode(1), decode(usize::MAX));
+    assert_eq!(decode(5), decode(usize::MAX));
+
     let prefixes = || (0..=input.len()).map(|end| &input[..end]);
     for new in [Sniffer::request, Sniffer::response] {
         let mut sniffer = new();

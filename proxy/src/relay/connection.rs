@@ -91,18 +91,12 @@ async fn carry(legs: &Rc<Legs>) {
                 is_http = true;
                 link.carried_as(Carried::Http);
                 // Boxed, so that a tunnel or an idle connection does not carry an exchange's weight.
-                Box::pin(http1::exchange(
-                    legs,
-                    &mut watchdog,
-                    length,
-                    opening.forwarded,
-                ))
-                .await
+                Box::pin(http1::exchange(legs, &mut watchdog, length)).await
             }
             Start::TooLarge => Next::Refuse(Refusal::HeadTooLarge),
             Start::Http2 if !is_http => {
                 link.carried_as(Carried::Http);
-                Box::pin(http2::serve(legs, opening.forwarded)).await
+                Box::pin(http2::serve(legs)).await
             }
             Start::Http2 | Start::Other => {
                 if !is_http {
@@ -112,7 +106,7 @@ async fn carry(legs: &Rc<Legs>) {
                 } else if !legs.upstream.input().is_empty() {
                     link.note("upstream spoke out of turn: the rest was not inspected");
                 }
-                legs.client.take(opening.forwarded);
+
                 Next::Unparsed
             }
             Start::Draining => Next::Close,

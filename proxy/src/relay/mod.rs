@@ -6,7 +6,7 @@ mod backlog;
 mod connection;
 mod exchange;
 pub(crate) mod hello;
-mod http1;
+pub(crate) mod http1;
 mod http2;
 mod link;
 mod opening;

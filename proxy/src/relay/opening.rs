@@ -18,8 +18,6 @@ pub(super) struct Opening<'a> {
     memory: HeadMemory,
     /// The connection has carried an exchange.
     is_http: bool,
-    /// How much of the client's input upstream has been sent already.
-    pub(super) forwarded: usize,
 }
 
 pub(super) enum Start {
@@ -38,7 +36,6 @@ impl<'a> Opening<'a> {
             sniffer: Sniffer::request(),
             memory: HeadMemory::default(),
             is_http,
-            forwarded: 0,
         }
     }
 
@@ -120,7 +117,7 @@ impl<'a> Opening<'a> {
             if !self.is_http || !upstream.input().trim_ascii().is_empty() {
                 return Poll::Ready(());
             }
-            client.queue_owned(upstream.take(usize::MAX));
+            upstream.hand_over(client);
             if client.poll_flush(cx).is_pending() {
                 return Poll::Ready(());
             }
@@ -128,7 +125,7 @@ impl<'a> Opening<'a> {
     }
 
     /// Reads a TLS ClientHello, if that is what is coming, as it passes.
-    pub(super) async fn read_server_name(&mut self) {
+    pub(super) async fn read_server_name(&self) {
         let Legs { client, link, .. } = self.legs;
         let name = poll_fn(|cx| {
             loop {
@@ -147,10 +144,8 @@ impl<'a> Opening<'a> {
         link.closed.borrow_mut().sni = name;
     }
 
-    fn forward(&mut self, cx: &mut Context<'_>) {
-        let input = self.legs.client.input();
-        self.legs.upstream.queue(&input[self.forwarded..]);
-        self.forwarded = input.len();
+    fn forward(&self, cx: &mut Context<'_>) {
+        self.legs.client.pass(&self.legs.upstream, usize::MAX);
         // What is left wakes this task, and is flushed by whatever carries the connection then.
         let _ = self.legs.upstream.poll_flush(cx);
     }

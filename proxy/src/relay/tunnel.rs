@@ -112,11 +112,10 @@ impl<'a> Half<'a> {
     /// Ready with `Ok` when `from` has sent its FIN and all before it is written, or `to` is gone.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cut>> {
         loop {
-            let input = self.from.take(usize::MAX);
-            if self.passage == Passage::ClosesOnly && !input.trim_ascii().is_empty() {
+            if self.passage == Passage::Everything {
+                self.from.hand_over(self.to);
+            } else if !self.from.take(usize::MAX).trim_ascii().is_empty() {
                 return Poll::Ready(Err(Cut::Forbidden));
-            } else if self.passage == Passage::Everything && !input.is_empty() {
-                self.to.queue_owned(input);
             }
             ready!(self.to.poll_flush(cx));
             if let Some(pipe) = &mut self.pipe {

@@ -24,6 +24,8 @@ use crate::limits::Limits;
 pub(super) struct Wire {
     socket: TcpStream,
     input: RefCell<BytesMut>,
+    /// How much of the input has been passed to the other wire.
+    passed: Cell<usize>,
     output: RefCell<BytesMut>,
     pub(super) backlog: Backlog,
     received: Cell<u64>,
@@ -49,6 +51,7 @@ impl Wire {
         Ok(Self {
             socket: TcpStream::from_std(socket)?,
             input: RefCell::default(),
+            passed: Cell::new(0),
             output: RefCell::default(),
             backlog: Backlog::new(limits),
             received: Cell::new(0),
@@ -82,8 +85,36 @@ impl Wire {
         Ref::map(self.input.borrow(), |input| &input[..])
     }
 
+    /// Queues up to `most` bytes of the input on `to`, less any that it has been passed already.
+    pub(super) fn pass(&self, to: &Self, most: usize) {
+        let input = self.input();
+        let (passed, end) = (self.passed.get(), most.min(input.len()));
+        if passed < end {
+            to.queue(&input[passed..end]);
+            self.passed.set(end);
+        }
+    }
+
+    pub(super) fn passed(&self) -> usize {
+        self.passed.get()
+    }
+
+    /// Passes on all the input, and takes it.
+    pub(super) fn hand_over(&self, to: &Self) {
+        let passed = self.passed.get();
+        let mut input = self.take(usize::MAX);
+        input.advance(passed);
+        if input.is_empty() || to.is_broken() || !to.backlog.is_empty() {
+            return to.queue(&input);
+        }
+        // This does not copy bytes that nothing else shares.
+        to.backlog.add_bytes(input.len());
+        *to.output.borrow_mut() = BytesMut::from(input);
+    }
+
     /// Takes up to `most` bytes of the input.
     pub(super) fn take(&self, most: usize) -> Bytes {
+        self.passed.update(|passed| passed.saturating_sub(most));
         let mut input = self.input.borrow_mut();
         if most >= input.len() {
             return std::mem::take(&mut *input).freeze();
@@ -164,20 +195,6 @@ impl Wire {
             self.output.borrow_mut().extend_from_slice(bytes);
             self.backlog.add_bytes(bytes.len());
         }
-    }
-
-    /// Makes room to queue this much in one allocation.
-    pub(super) fn reserve(&self, bytes: usize) {
-        self.output.borrow_mut().reserve(bytes);
-    }
-
-    /// Like [`queue`](Self::queue), but without a copy if the bytes are not shared.
-    pub(super) fn queue_owned(&self, bytes: Bytes) {
-        if self.is_broken() || !self.backlog.is_empty() {
-            return self.queue(&bytes);
-        }
-        self.backlog.add_bytes(bytes.len());
-        *self.output.borrow_mut() = BytesMut::from(bytes);
     }
 
     /// Writes the output. It is ready when all is written, or the wire [`is_broken`](Self::is_broken).

@@ -77,11 +77,12 @@ impl Worker {
     fn enter(self: &Rc<Self>, phase: Phase, done: oneshot::Sender<()>) {
         self.phase.set(phase);
         self.draining.notify_waiters();
-        if phase == Phase::Stopping {
-            self.tasks.borrow().values().for_each(AbortHandle::abort);
-        }
         let worker = self.clone();
         spawn_local(async move {
+            // In a task of its own, so that those which are halfway through a turn finish it first.
+            if phase == Phase::Stopping {
+                worker.tasks.borrow().values().for_each(AbortHandle::abort);
+            }
             while !worker.tasks.borrow().is_empty() {
                 worker.emptied.notified().await;
             }

@@ -23,8 +23,8 @@ fn main() {
     let baseline = soak.phase("a warm-up", || soak.run("calls 32 3200"), None);
     let phase = |name, workload| soak.phase(name, || soak.run(workload), Some(baseline));
     phase("1,000 stalled readers", "stall 1000 45");
-    // 37 million frames of about 290 bytes.
-    phase("a 10 GiB stream", "streams 1 --frames=37600000 --burst=64");
+    // 38.5 million frames of about 280 bytes.
+    phase("a 10 GiB stream", "streams 1 --frames=38500000 --burst=64");
     phase("a 2 GiB upload", "streams 1 --frames=1 --prompt=2147483648");
     phase("100,000 short connections", "calls 32 100000 --reconnect");
     soak.phase(

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use super::pipe::Progress;
 use super::{Next, Refusal, denied};
@@ -22,6 +22,8 @@ pub(super) struct State {
     pub(super) response: Progress,
     pub(super) is_close_delimited: Cell<bool>,
     pub(super) may_outlive_denial: Cell<bool>,
+    /// The response has been passed on ahead of its parsing, which must come before any ending.
+    pub(super) is_yielding: Cell<bool>,
 }
 
 /// A response that has been read to its end.
@@ -52,7 +54,10 @@ pub(super) async fn drive(
     let mut client_failed = pin!(legs.client.failed());
     poll_fn(|cx| {
         loop {
-            ready!(driver.advance(cx));
+            driver.advance(cx);
+            if state.is_yielding.take() {
+                return Poll::Pending;
+            }
             if driver.is_client_gone()
                 || (!driver.reads_client() && client_failed.as_mut().poll(cx).is_ready())
             {
@@ -102,20 +107,13 @@ where
     Answering: Future<Output = Result<Answer, Stop>>,
 {
     /// Moves all that can move. Whatever was read in one turn leaves in one write.
-    fn advance(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    fn advance(&mut self, cx: &mut Context<'_>) {
         let Legs {
             client, upstream, ..
         } = self.legs;
         loop {
-            let begun = self.messages_begun();
             self.poll_request(cx);
             self.poll_response(cx);
-            if self.messages_begun() > begun {
-                // Other connections that are ready parse first, and then all write: the caches stay warm for
-                // each kind of work, and a peer is woken once for the lot. With none ready, nothing waits.
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
             if self.sending.is_none() {
                 self.watch_client(cx);
             }
@@ -128,17 +126,9 @@ where
                 upstream.send_fin();
             }
             if [client, upstream].map(|wire| wire.backlog.room() == 0) == full {
-                return Poll::Ready(());
+                return;
             }
         }
-    }
-
-    fn messages_begun(&self) -> usize {
-        let messages = [&self.state.request, &self.state.response];
-        messages
-            .iter()
-            .filter(|message| message.following.get().is_some())
-            .count()
     }
 
     fn poll_request(&mut self, cx: &mut Context<'_>) {
@@ -219,7 +209,7 @@ where
         loop {
             // Some clients add a line end to a request. It is no request, so a FIN need not wait for it.
             if passes || (client.ending().is_some() && client.input().trim_ascii().is_empty()) {
-                upstream.queue(&client.take(usize::MAX));
+                client.hand_over(upstream);
             }
             if !self.reads_client() || client.poll_read(cx, ENOUGH).is_pending() {
                 return;

@@ -11,6 +11,20 @@ pub(super) fn is_ambiguous(head: &[u8]) -> bool {
     lengths.any(|other| other != first) || values(head, "transfer-encoding").next().is_some()
 }
 
+/// The length of a request's body, if that is beyond doubt without a parse.
+pub(super) fn plain_length(head: &[u8]) -> Option<usize> {
+    let mut length = None;
+    for line in lines(head) {
+        if let Some(digits) = value(line, "content-length") {
+            let number = str::from_utf8(digits).ok()?.parse().ok();
+            length = Some(number.filter(|_| length.is_none())?);
+        } else if value(line, "transfer-encoding").is_some() {
+            return None;
+        }
+    }
+    length.or(Some(0))
+}
+
 /// The head as hyper is to parse it. Servers accept targets that hyper's `Uri` does not, such as
 /// one with quotes in its query, so those bytes are percent-encoded.
 pub(super) fn with_plain_target(head: &Bytes) -> Bytes {

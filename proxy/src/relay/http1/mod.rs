@@ -1,5 +1,6 @@
 //! HTTP/1.0 and 1.1: one exchange at a time, with the original bytes passed on.
 
+pub(crate) mod chunked;
 mod drive;
 mod head;
 mod parse;
@@ -24,6 +25,7 @@ use super::exchange::{RequestBody, ResponseBody, Stop, Transit, expects_continue
 use super::link::{HeadMemory, Legs};
 use super::sniff::{Sniffed, Sniffer};
 use super::watchdog::Watchdog;
+use super::wire::Wire;
 use crate::pipeline::Head;
 use crate::session::Carried;
 
@@ -54,15 +56,24 @@ pub(super) enum Refusal {
 }
 
 /// Carries the request whose head is the first `length` bytes of the client's input, and its
-/// response. Upstream has been sent `forwarded` bytes of it.
-pub(super) async fn exchange(
-    legs: &Legs,
-    watchdog: &mut Watchdog,
-    length: usize,
-    forwarded: usize,
-) -> Next {
+/// response.
+pub(super) async fn exchange(legs: &Legs, watchdog: &mut Watchdog, length: usize) -> Next {
+    let Legs {
+        client,
+        upstream,
+        link,
+    } = legs;
+    // A task that is about to be stopped must not send a request that it would never log.
+    let is_free = !link.settings().pipeline.holds() && !link.worker.is_stopping();
+    let body = is_free
+        .then(|| head::plain_length(&client.input()[..length]))
+        .flatten();
+    if let Some(body) = body {
+        client.pass(upstream, length.saturating_add(body));
+        step_aside(upstream).await;
+    }
     let state = State::default();
-    let (head, body, mut request) = match open(legs, &state, length, forwarded) {
+    let (head, body, mut request) = match open(legs, &state, length) {
         Ok(opened) => opened,
         Err(next) => return next,
     };
@@ -78,11 +89,27 @@ pub(super) async fn exchange(
     drive::drive(legs, &transit, &state, watchdog, sending, answering).await
 }
 
+/// Writes what has been passed to `wire`, and lets the other connections that are ready do the same.
+///
+/// So the peer is at work while Weir parses. And as all then parse in turn, that code stays in the
+/// caches, which a system call between each two would empty.
+async fn step_aside(wire: &Wire) {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        let _ = wire.poll_flush(cx);
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
 fn open<'a>(
     legs: &'a Legs,
     state: &'a State,
     length: usize,
-    forwarded: usize,
 ) -> Result<(Head, RequestBody, Message<'a>), Next> {
     let Legs {
         client,
@@ -90,6 +117,7 @@ fn open<'a>(
         link,
     } = legs;
     let pipeline = &link.settings().pipeline;
+    let forwarded = client.passed().min(length);
     let bytes = client.take(length);
     let parsed =
         parse::request(bytes.clone()).or_else(|| parse::request(head::with_plain_target(&bytes)));
@@ -155,12 +183,12 @@ async fn read_response<'a>(
         link,
     } = legs;
     let bytes = read_final_head(legs, state).await?;
-    let Some((parts, framing)) = parse::response(bytes.clone(), method) else {
-        if !link.settings().pipeline.holds() {
-            client.queue(&bytes);
-        }
-        return Err(Stop::Broken);
-    };
+    let holds = link.settings().pipeline.holds();
+    if !holds {
+        state.is_yielding.set(true);
+        step_aside(client).await;
+    }
+    let (parts, framing) = parse::response(bytes.clone(), method).ok_or(Stop::Broken)?;
     let is_upgrade = parts.status == StatusCode::SWITCHING_PROTOCOLS
         || (method == Method::CONNECT && parts.status.is_success());
     if is_upgrade && link.settings().pipeline.enforces() && lists(&parts.headers, UPGRADE, "h2c") {
@@ -170,7 +198,8 @@ async fn read_response<'a>(
     state
         .is_close_delimited
         .set(matches!(framing, Framing::UntilClose));
-    let message = Message::new(Role::Response, legs, &state.response, bytes, framing);
+    let unsent = if holds { bytes } else { Bytes::new() };
+    let message = Message::new(Role::Response, legs, &state.response, unsent, framing);
     let body = ResponseBody::plan(transit, parts.status, &parts.headers).await?;
     if body.is_event_stream() {
         // Left to itself, the kernel would buffer megabytes for a client that has stopped reading.
@@ -187,7 +216,8 @@ async fn read_response<'a>(
     ))
 }
 
-/// Passes on interim responses as they come, and returns the head that follows them.
+/// Passes on interim responses as they come, and returns the head that follows them. Unless plugins
+/// must have their say first, that is passed on too, with whatever came with it.
 async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
     let Legs {
         client,
@@ -195,10 +225,14 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
         link,
     } = legs;
     let limit = link.settings().limits.headers;
+    let holds = link.settings().pipeline.holds();
     let mut sniffer = Sniffer::response();
     let mut memory = HeadMemory::default();
     poll_fn(|cx| {
         loop {
+            if !holds {
+                upstream.pass(client, usize::MAX);
+            }
             let sniffed = sniffer.sniff(&upstream.input());
             match sniffed {
                 Sniffed::Head(length) if length <= limit => {
@@ -206,7 +240,8 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
                     match head::interim_status(&bytes) {
                         None => return Poll::Ready(Ok(bytes)),
                         Some(b"100") if state.request.is_continued.take() => {}
-                        Some(_) => client.queue(&bytes),
+                        Some(_) if holds => client.queue(&bytes),
+                        Some(_) => {}
                     }
                     sniffer = Sniffer::response();
                 }
@@ -257,7 +292,7 @@ pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
             false,
         )
     };
-    client.queue_owned(match refusal {
+    client.queue(&match refusal {
         Refusal::HeadTooLarge => bad(
             StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             "the request's head is over limits.headers",
@@ -283,11 +318,11 @@ pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
     let _ = timeout(LINGER, linger).await;
 }
 
-fn denied(body: &str, keep_alive: bool) -> Bytes {
+fn denied(body: &str, keep_alive: bool) -> Vec<u8> {
     reply(StatusCode::FORBIDDEN, "application/json", body, keep_alive)
 }
 
-fn reply(status: StatusCode, media_type: &str, body: &str, keep_alive: bool) -> Bytes {
+fn reply(status: StatusCode, media_type: &str, body: &str, keep_alive: bool) -> Vec<u8> {
     let close = if keep_alive {
         ""
     } else {

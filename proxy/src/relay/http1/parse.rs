@@ -1,4 +1,4 @@
-//! hyper as a parser: it is fed a copy of the bytes, and says what they mean.
+//! hyper as a parser: it is fed a copy of a head, and says what that means and how its body ends.
 //!
 //! What hyper would write in their place is discarded. It regroups headers, adds some, and drops
 //! interim responses, chunk extensions and trailers, so the peers get the original bytes instead.
@@ -14,17 +14,19 @@ use std::task::{Context, Poll, Waker};
 use bytes::{Buf, Bytes};
 use http::header::TRANSFER_ENCODING;
 use http::{HeaderMap, Method, Request, Response, request, response};
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Incoming};
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper::service::service_fn;
 use hyper::{client, server};
 use memchr::memchr_iter;
 
+use super::chunked::Chunked;
+
 /// How a body's end is known.
 pub(super) enum Framing {
     /// This much is left.
     Length(u64),
-    Chunked(Box<Chunked>),
+    Chunked(Chunked),
     UntilClose,
 }
 
@@ -36,25 +38,23 @@ pub(super) fn request(head: Bytes) -> Option<(request::Parts, Framing)> {
         .auto_date_header(false)
         .header_read_timeout(None);
     builder.allow_multiple_spaces_in_request_line_delimiters(true);
-    builder.max_buf_size(head.len() + 2 * READ);
+    builder.max_buf_size(head.len() + LEAST_BUFFER);
     if let Some(count) = unusual_header_count(&head) {
         builder.max_headers(count);
     }
-    let parsed = Rc::new(Cell::new(None));
-    let slot = parsed.clone();
-    let service = service_fn(move |request: Request<Incoming>| {
-        slot.set(Some(request));
+    let parsed = Cell::new(None);
+    let service = service_fn(|request: Request<Incoming>| {
+        parsed.set(Some(request));
         pending::<Result<Response<String>, Infallible>>()
     });
-    let feed = Feed::new(head);
-    let mut connection = Box::pin(builder.serve_connection(feed.clone(), service));
-    let _ = connection.as_mut().poll(&mut unwoken());
+    let connection = pin!(builder.serve_connection(Feed::new(head), service));
+    let _ = connection.poll(&mut unwoken());
     let (parts, body) = parsed.take()?.into_parts();
-    let framing = match body.size_hint().exact() {
-        Some(length) => Framing::Length(length),
-        None => Framing::Chunked(Chunked::new(feed, connection, body)),
-    };
-    Some((parts, framing))
+    let length = body.size_hint().exact();
+    Some((
+        parts,
+        length.map_or(Framing::Chunked(Chunked::default()), Framing::Length),
+    ))
 }
 
 /// Parses the whole head of the final response to `method`. `None` if hyper rejects it.
@@ -64,13 +64,13 @@ pub(super) fn response(head: Bytes, method: &Method) -> Option<(response::Parts,
     builder.allow_spaces_after_header_name_in_responses(true);
     builder.allow_obsolete_multiline_headers_in_responses(true);
     builder.ignore_invalid_headers_in_responses(true);
-    builder.max_buf_size(head.len() + 2 * READ);
+    builder.max_buf_size(head.len() + LEAST_BUFFER);
     if let Some(count) = unusual_header_count(&head) {
         builder.max_headers(count);
     }
     let feed = Feed::new(Bytes::new());
     let (mut sender, connection) = now(builder.handshake(feed.clone()))?.ok()?;
-    let mut connection = Box::pin(connection);
+    let mut connection = pin!(connection);
 
     // hyper takes a response only after a request, whose method decides whether there is a body.
     let mut request = Request::new(String::new());
@@ -78,100 +78,15 @@ pub(super) fn response(head: Bytes, method: &Method) -> Option<(response::Parts,
     let response = sender.send_request(request);
     let _ = connection.as_mut().poll(&mut unwoken());
     feed.0.set(head);
-    let finished = connection.as_mut().poll(&mut unwoken()).is_ready();
+    let _ = connection.poll(&mut unwoken());
     let (parts, body) = now(response)?.ok()?.into_parts();
     let framing = match body.size_hint().exact() {
         Some(length) => Framing::Length(length),
-        None if is_chunked(&parts.headers) && !finished => {
-            Framing::Chunked(Chunked::new(feed, connection, body))
-        }
+        None if is_chunked(&parts.headers) => Framing::Chunked(Chunked::default()),
         None => Framing::UntilClose,
     };
     Some((parts, framing))
 }
-
-/// Decodes a chunked body.
-pub(super) struct Chunked {
-    feed: Feed,
-    /// `None` once it has run to its end.
-    connection: Option<Pin<Box<dyn Future<Output = hyper::Result<()>>>>>,
-    body: Incoming,
-    /// What came after the data that was last given.
-    ahead: Option<Decoded>,
-}
-
-impl Chunked {
-    fn new(
-        feed: Feed,
-        connection: Pin<Box<dyn Future<Output = hyper::Result<()>>>>,
-        body: Incoming,
-    ) -> Box<Self> {
-        Box::new(Self {
-            feed,
-            connection: Some(connection),
-            ahead: None,
-            body,
-        })
-    }
-
-    /// Supplies more, after [`next`](Self::next) has asked for it.
-    pub(super) fn feed(&mut self, bytes: Bytes) {
-        self.feed.0.set(bytes);
-        self.ahead = None;
-    }
-
-    /// Pending until it is fed. Small chunks that came together are given together.
-    pub(super) fn next(&mut self) -> Decoded {
-        let first = match self.decode() {
-            Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
-                frame.into_data().unwrap_or_default()
-            }
-            Poll::Pending => {
-                self.ahead = Some(Poll::Pending);
-                return Poll::Pending;
-            }
-            other => return other,
-        };
-        let mut joined = Vec::new();
-        while first.len().max(joined.len()) < READ / 2 {
-            let next = self.decode();
-            let Poll::Ready(Some(Ok(frame))) = &next else {
-                self.ahead = Some(next);
-                break;
-            };
-            let Some(data) = frame.data_ref() else {
-                self.ahead = Some(next);
-                break;
-            };
-            if joined.is_empty() {
-                joined.reserve(READ);
-                joined.extend_from_slice(&first);
-            }
-            joined.extend_from_slice(data);
-        }
-        let data = if joined.is_empty() {
-            first
-        } else {
-            joined.into()
-        };
-        Poll::Ready(Some(Ok(Frame::data(data))))
-    }
-
-    fn decode(&mut self) -> Decoded {
-        if let Some(ahead) = self.ahead.take() {
-            return ahead;
-        }
-        let cx = &mut unwoken();
-        // hyper hands over a frame at a time, so the body is empty until the connection has run.
-        let connection = self.connection.as_mut();
-        if connection.is_some_and(|connection| connection.as_mut().poll(cx).is_ready()) {
-            self.connection = None;
-        }
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-}
-
-type Decoded = Poll<Option<hyper::Result<Frame<Bytes>>>>;
 
 /// What hyper has in place of a socket.
 #[derive(Clone)]
@@ -193,7 +108,7 @@ impl Read for Feed {
         if bytes.is_empty() {
             return Poll::Pending;
         }
-        let count = bytes.len().min(buffer.remaining()).min(READ);
+        let count = bytes.len().min(buffer.remaining());
         buffer.put_slice(&bytes[..count]);
         if count < bytes.len() {
             bytes.advance(count);
@@ -245,8 +160,8 @@ fn is_chunked(headers: &HeaderMap) -> bool {
     last.is_some_and(|coding| coding.trim_ascii().eq_ignore_ascii_case(b"chunked"))
 }
 
-/// A read that fills hyper's 8 KiB buffer makes it double, and a stream would keep the larger one.
-const READ: usize = (8 << 10) - 1;
+/// hyper panics on a smaller limit.
+const LEAST_BUFFER: usize = 8 << 10;
 
 /// A `HeaderMap` panics past 24,576 entries.
 const MOST_HEADERS: usize = 8192;

@@ -5,8 +5,6 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::HeaderMap;
-use memchr::memmem;
 use tokio::task::coop;
 
 use super::head;
@@ -23,12 +21,9 @@ pub(super) struct Message<'a> {
     /// What `to` has not been sent of the head.
     head: Bytes,
     framing: Framing,
-    is_chunked: bool,
     /// Plugins must have their say first.
     is_guarded: bool,
-    /// The last two bytes taken of a chunked request.
-    tail: [u8; 2],
-    trailers: Option<Box<HeaderMap>>,
+
     role: Role,
 }
 
@@ -76,59 +71,46 @@ impl<'a> Message<'a> {
             to,
             progress,
             head,
-            is_chunked: matches!(framing, Framing::Chunked(_)),
+
             is_guarded: legs.link.settings().pipeline.holds(),
-            tail: [0; 2],
+
             framing,
-            trailers: None,
+
             role,
         }
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Stop>> {
         loop {
-            // One read can hold thousands of chunks, and other connections need their turn.
-            let turn = ready!(coop::poll_proceed(cx));
-            turn.made_progress();
-            let most = match &mut self.framing {
-                Framing::Length(0) => {
-                    self.progress.is_read.set(true);
-                    return Poll::Ready(Ok(None));
+            let is_read = match &self.framing {
+                Framing::Chunked(chunked) if chunked.is_malformed() => {
+                    return Poll::Ready(Err(Stop::Broken));
                 }
-                Framing::Length(left) => usize::try_from(*left).unwrap_or(usize::MAX),
-                Framing::UntilClose => usize::MAX,
-                Framing::Chunked(chunked) => match chunked.next() {
-                    Poll::Pending => usize::MAX,
-                    Poll::Ready(Some(Err(_))) => return Poll::Ready(Err(Stop::Broken)),
-                    Poll::Ready(frame) => {
-                        match frame.and_then(Result::ok).map(|frame| frame.into_data()) {
-                            Some(Ok(data)) => return Poll::Ready(Ok(Some(data))),
-                            Some(Err(frame)) => {
-                                self.trailers = frame.into_trailers().ok().map(Box::new)
-                            }
-                            None => {}
-                        }
-                        self.framing = Framing::Length(0);
-                        continue;
-                    }
-                },
+                Framing::Chunked(chunked) => chunked.trailers().is_some(),
+                framing => matches!(framing, Framing::Length(0)),
             };
-            match (ready!(self.poll_bytes(cx, most)), &mut self.framing) {
-                (Ok(bytes), Framing::Chunked(chunked)) => chunked.feed(bytes),
-                (Ok(bytes), framing) => {
-                    if let Framing::Length(left) = framing {
-                        *left -= bytes.len() as u64;
-                    }
-                    return Poll::Ready(Ok(Some(bytes)));
-                }
+            if is_read {
+                self.progress.is_read.set(true);
+                return Poll::Ready(Ok(None));
+            }
+            match (ready!(self.poll_input(cx)), &self.framing) {
+                (Ok(()), _) => {}
                 (Err(Ending::Fin), Framing::UntilClose) => self.framing = Framing::Length(0),
                 (Err(_), _) => return Poll::Ready(Err(Stop::Broken)),
+            }
+            let data = self.take_data();
+            // A turn is counted in reads, but parsing a large one costs as much as many small ones.
+            for _ in 0..data.len() / 4096 {
+                let _ = coop::poll_proceed(cx).map(|turn| turn.made_progress());
+            }
+            if !data.is_empty() {
+                return Poll::Ready(Ok(Some(data)));
             }
         }
     }
 
-    /// Takes bytes of the body off the wire, and passes them on if they are to go as they are.
-    fn poll_bytes(&mut self, cx: &mut Context<'_>, mut most: usize) -> Poll<Result<Bytes, Ending>> {
+    /// Ready when the wire has input.
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Ending>> {
         if self.role == Role::ExpectantRequest {
             self.role = Role::Request;
             if self.progress.following.get().is_none() {
@@ -140,14 +122,41 @@ impl<'a> Message<'a> {
             let room = ready!(self.poll_room());
             ready!(self.from.poll_read(cx, room))?;
         }
-        if self.is_chunked && self.role == Role::Request {
-            most = up_to_possible_end(&mut self.tail, &self.from.input());
+        Poll::Ready(Ok(()))
+    }
+
+    /// Takes the body's part of the input, and passes it on if it is to go as it is.
+    fn take_data(&mut self) -> Bytes {
+        let input = self.from.input();
+        let (count, decoded) = match &mut self.framing {
+            Framing::UntilClose => (input.len(), None),
+            Framing::Length(left) => {
+                let count = input
+                    .len()
+                    .min(usize::try_from(*left).unwrap_or(usize::MAX));
+                *left -= count as u64;
+                (count, None)
+            }
+            Framing::Chunked(chunked) => {
+                let mut data = Vec::with_capacity(input.len());
+                (chunked.decode(&input, &mut data), Some(data))
+            }
+        };
+        let is_all = count == input.len();
+        drop(input);
+        match (decoded, self.progress.is_verbatim()) {
+            (Some(data), true) if is_all => {
+                self.from.hand_over(self.to);
+                data.into()
+            }
+            (decoded, is_verbatim) => {
+                if is_verbatim {
+                    self.from.pass(self.to, count);
+                }
+                let bytes = self.from.take(count);
+                decoded.map_or(bytes, Bytes::from)
+            }
         }
-        let bytes = self.from.take(most);
-        if self.progress.is_verbatim() {
-            self.to.queue(&bytes);
-        }
-        Poll::Ready(Ok(bytes))
     }
 
     /// No waker is needed: the owner polls again whenever a flush makes room.
@@ -160,7 +169,8 @@ impl<'a> Message<'a> {
 
     /// Whether what is written needs chunked framing from here.
     fn frames_chunks(&self) -> bool {
-        self.is_chunked && self.progress.following.get() == Some(Following::Released)
+        matches!(self.framing, Framing::Chunked(_))
+            && self.progress.following.get() == Some(Following::Released)
     }
 }
 
@@ -171,16 +181,16 @@ impl Pipe for Message<'_> {
 
     async fn start(&mut self, mut body: Following) -> Result<(), Stop> {
         // A peer may read malformed chunks differently from hyper, and find a message that no plugin saw.
-        if body == Following::Original && self.is_guarded && self.is_chunked {
+        if body == Following::Original
+            && self.is_guarded
+            && matches!(self.framing, Framing::Chunked(_))
+        {
             body = Following::Released;
         }
         let head = std::mem::take(&mut self.head);
         match body {
             Following::Replacement(length) => self.to.queue(&head::for_replacement(&head, length)),
-            Following::Original | Following::Released => {
-                self.to.reserve(head.len() + self.from.input().len());
-                self.to.queue(&head);
-            }
+            Following::Original | Following::Released => self.to.queue(&head),
         }
         self.progress.following.set(Some(body));
         Ok(())
@@ -202,28 +212,9 @@ impl Pipe for Message<'_> {
     }
 
     fn finish(&mut self) {
-        if self.frames_chunks() {
+        if let (Framing::Chunked(chunked), true) = (&self.framing, self.frames_chunks()) {
             self.to.queue(b"0\r\n");
-            for (name, value) in self.trailers.iter().flat_map(|trailers| trailers.iter()) {
-                self.to
-                    .queue(&[name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
-            }
-            self.to.queue(b"\r\n");
+            self.to.queue(chunked.trailers().unwrap_or_default());
         }
     }
-}
-
-/// How much of a chunked request can be taken without touching the next request.
-///
-/// A chunked body ends in an empty line, which may have begun in the `tail` of what came before.
-fn up_to_possible_end(tail: &mut [u8; 2], input: &[u8]) -> usize {
-    let count = match (*tail, input) {
-        ([b'\n', b'\r'], [b'\n', ..]) => 1,
-        ([_, b'\n'], [b'\r', b'\n', ..]) => 2,
-        _ => memmem::find(input, b"\n\r\n").map_or(input.len(), |at| at + 3),
-    };
-    for &byte in &input[count.saturating_sub(2)..count] {
-        *tail = [tail[1], byte];
-    }
-    count
 }

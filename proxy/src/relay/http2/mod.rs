@@ -26,9 +26,9 @@ use super::sniff::could_be_settings;
 use super::wire::Ending;
 use crate::limits::Limits;
 
-/// Serves a client whose input begins with the preface. Upstream has been sent `forwarded` bytes.
-pub(super) async fn serve(legs: &Rc<Legs>, forwarded: usize) -> Next {
-    match carry(legs, forwarded).await {
+/// Serves a client whose input begins with the preface.
+pub(super) async fn serve(legs: &Rc<Legs>) -> Next {
+    match carry(legs).await {
         Ok(Next::Close) if legs.upstream.ending() == Some(Ending::Reset) => Next::Cut,
         Ok(next) => next,
         Err(error) if error.is_io() => Next::Abort,
@@ -42,9 +42,9 @@ pub(super) async fn serve(legs: &Rc<Legs>, forwarded: usize) -> Next {
     }
 }
 
-async fn carry(legs: &Rc<Legs>, forwarded: usize) -> Result<Next, h2::Error> {
+async fn carry(legs: &Rc<Legs>) -> Result<Next, h2::Error> {
     let limits = &legs.link.settings().limits;
-    let upstream_io = Io::gated(&legs.upstream, forwarded);
+    let upstream_io = Io::gated(&legs.upstream, legs.client.passed());
     let gate = upstream_io.gate();
     let (sender, mut upstream) = client_builder(limits)
         .handshake::<_, Chunk>(upstream_io)

@@ -58,8 +58,8 @@ const ROWS: &[Row] = &[
 /// What grows, the measure's key, and the workloads at the usual size and at ten times that.
 #[rustfmt::skip]
 const SCALES: &[(&str, &str, [&str; 2])] = &[
-    ("a frame, from 290 B: CPU, µs", "cpu",
-        ["streams 16 --frames=32000 --burst=64", "streams 16 --frames=6400 --burst=64 --padding=2610"]),
+    ("a frame, from 280 B: CPU, µs", "cpu",
+        ["streams 16 --frames=32000 --burst=64", "streams 16 --frames=6400 --burst=64 --padding=2540"]),
     ("a frame in 1 KiB pieces, from 100 KiB: CPU, µs", "cpu",
         ["streams 1 --frames=100 --piece=1024 --padding=104600", "streams 1 --frames=10 --piece=1024 --padding=1048300"]),
     ("a prompt, from 64 KiB: CPU, µs", "cpu",

@@ -65,7 +65,7 @@ impl Plan {
     }
 }
 
-/// The frames that a stream goes round and round: OpenAI chat chunks of about 290 bytes.
+/// The frames that a stream goes round and round: OpenAI chat chunks of about 280 bytes.
 pub(crate) fn frames(padding: usize) -> Rc<[Vec<u8>]> {
     thread_local! {
         static MADE: RefCell<HashMap<usize, Rc<[Vec<u8>]>>> = RefCell::default();
