@@ -87,6 +87,9 @@ pub(super) trait Pipe {
     /// The next piece of the body, or `None` after the last. It waits while the receiver is behind.
     async fn read(&mut self) -> Result<Option<Bytes>, Stop>;
 
+    /// Whether it is known that the next read will bring no more of the body.
+    fn is_read(&self) -> bool;
+
     /// Sends the head, and says what will follow it.
     async fn start(&mut self, body: Following) -> Result<(), Stop>;
 

@@ -57,6 +57,8 @@ impl<'a> Whole<'a> {
         }
         let mut copy = Buffer::new(&self.transit.link.shares.memory);
 
+        // Most bodies come in one piece, which is read where it is.
+        let mut only = None;
         let given_up = loop {
             let Some(data) = self.read(pipe, &copy).await? else {
                 break None;
@@ -64,21 +66,27 @@ impl<'a> Whole<'a> {
             if self.coding == Coding::Identity {
                 kind = kind.or_else(|| kind_of(&data));
             }
-            let stored = match self.store(&mut copy, &data, kind) {
-                Some(given_up) if self.holds => {
-                    self.held.push(data);
-                    break Some(given_up);
-                }
-                stored => stored,
-            };
+            let mut given_up = self.refuse(copy.len() + data.len(), kind);
+            if given_up.is_none() && copy.is_empty() && pipe.is_read() {
+                only = Some(data.clone());
+            } else if given_up.is_none()
+                && let Err(exhausted) = copy.extend(&data)
+            {
+                given_up = Some(Copied::Missed(
+                    kind.unwrap_or(Bodies::Json),
+                    exhausted.into(),
+                ));
+            }
             if !self.holds {
                 pipe.write(data, 0);
+            } else if given_up.is_some() {
+                self.held.push(data);
             }
-            if stored.is_some() {
-                break stored;
+            if given_up.is_some() {
+                break given_up;
             }
         };
-        let body = Bytes::from_owner(copy);
+        let body = only.unwrap_or_else(|| Bytes::from_owner(copy));
         if self.holds {
             self.held.insert(0, body.clone());
         }
@@ -119,21 +127,18 @@ impl<'a> Whole<'a> {
         self.transit.listen(self.side, pipe).await
     }
 
-    /// Adds to the copy, or says why that is given up.
-    fn store(&self, copy: &mut Buffer, data: &[u8], kind: Option<Bodies>) -> Option<Copied> {
+    /// Why a body of this length and kind is not kept, if it is not.
+    fn refuse(&self, length: usize, kind: Option<Bodies>) -> Option<Copied> {
         let kind = kind.unwrap_or(Bodies::Json);
         let is_late = matches!(self.side, Side::Request) && !self.transit.chain.awaits_request();
         if kind > self.wanted || is_late {
-            return Some(Copied::Unwanted);
+            Some(Copied::Unwanted)
+        } else if self.coding == Coding::Unknown {
+            Some(Copied::Missed(kind, Uninspected::UnknownCoding))
+        } else {
+            let is_over = length > self.transit.settings().limits.body;
+            is_over.then_some(Copied::Missed(kind, Uninspected::TooLarge))
         }
-        let stored = match self.coding {
-            Coding::Unknown => Err(Uninspected::UnknownCoding),
-            _ if copy.len() + data.len() > self.transit.settings().limits.body => {
-                Err(Uninspected::TooLarge)
-            }
-            _ => copy.extend(data).map_err(Uninspected::from),
-        };
-        stored.err().map(|reason| Copied::Missed(kind, reason))
     }
 
     fn decode(&self, body: Bytes, mut kind: Option<Bodies>) -> Copied {

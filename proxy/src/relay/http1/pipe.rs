@@ -82,14 +82,9 @@ impl<'a> Message<'a> {
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Stop>> {
         loop {
-            let is_read = match &self.framing {
-                Framing::Chunked(chunked) if chunked.is_malformed() => {
-                    return Poll::Ready(Err(Stop::Broken));
-                }
-                Framing::Chunked(chunked) => chunked.trailers().is_some(),
-                framing => matches!(framing, Framing::Length(0)),
-            };
-            if is_read {
+            if matches!(&self.framing, Framing::Chunked(chunked) if chunked.is_malformed()) {
+                return Poll::Ready(Err(Stop::Broken));
+            } else if self.is_read() {
                 self.progress.is_read.set(true);
                 return Poll::Ready(Ok(None));
             }
@@ -177,6 +172,13 @@ impl<'a> Message<'a> {
 impl Pipe for Message<'_> {
     fn read(&mut self) -> impl Future<Output = Result<Option<Bytes>, Stop>> {
         poll_fn(|cx| self.poll_read(cx))
+    }
+
+    fn is_read(&self) -> bool {
+        match &self.framing {
+            Framing::Chunked(chunked) => chunked.trailers().is_some(),
+            framing => matches!(framing, Framing::Length(0)),
+        }
     }
 
     async fn start(&mut self, mut body: Following) -> Result<(), Stop> {

@@ -94,6 +94,10 @@ where
         poll_fn(|cx| self.poll_read(cx))
     }
 
+    fn is_read(&self) -> bool {
+        self.waiting.is_empty() && self.from.is_end_stream()
+    }
+
     async fn start(&mut self, body: Following) -> Result<(), Stop> {
         let (mut headers, open) = self.head.take().ok_or(Stop::Broken)?;
         if let Following::Replacement(length) = body {

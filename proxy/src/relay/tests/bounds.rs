@@ -140,7 +140,11 @@ async fn a_workload_that_uses_up_its_memory_passes_uninspected_and_starves_no_ot
     rig.probe.seen();
 
     let mut other = rig.dial(rig.destination(), &Arc::default());
-    other.pass(&mut rig.accept().await, post(&body)).await;
+    let mut its_server = rig.accept().await;
+    for piece in post(&body).as_bytes().chunks(30_000) {
+        other.pass(&mut its_server, piece).await;
+    }
+    drop(its_server);
     assert_eq!(rig.probe.seen(), ["request 50002 bytes"]);
     rig.event("response").await;
 
