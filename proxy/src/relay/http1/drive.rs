@@ -69,6 +69,10 @@ pub(super) async fn drive(
                 transit
                     .chain
                     .finish(delivered.map_or(End::ClientDisconnected, |(end, _)| end));
+                if state.request.is_read.get() && !legs.client.input().trim_ascii().is_empty() {
+                    legs.link
+                        .note("reset by the client: its pipelined requests were not inspected");
+                }
                 // The tunnel gives upstream what the client sent, and then its reset.
                 return Poll::Ready(Next::Unparsed);
             }
@@ -245,7 +249,8 @@ where
             return self.cut(End::Denied);
         }
         self.transit.record_denial();
-        let upstream_is_clean = request.following.get().is_none() || response.is_read.get();
+        let is_exchanged = self.sending.is_none() && response.is_read.get();
+        let upstream_is_clean = request.following.get().is_none() || is_exchanged;
         if request.is_read.get() && upstream_is_clean && self.state.may_outlive_denial.get() {
             self.legs.client.queue(&denied(&body, true));
             (self.sending, self.request_broke) = (None, false);
@@ -261,7 +266,10 @@ where
         self.legs.link.note(end.as_str());
         self.legs.upstream.send_fin();
         self.sending = None;
-        let next = if self.state.is_close_delimited.get() {
+        // Lenient clients take a close for the end of a head, too.
+        let is_in_head =
+            self.state.response.following.get().is_none() && self.legs.upstream.passed() > 0;
+        let next = if is_in_head || self.state.is_close_delimited.get() {
             Next::Cut
         } else {
             Next::Close

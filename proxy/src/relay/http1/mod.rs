@@ -195,6 +195,7 @@ async fn read_response<'a>(
         // Requests would follow that no plugin sees.
         return Err(Stop::Broken);
     }
+    state.may_outlive_denial.update(|may| may && !is_upgrade);
     state
         .is_close_delimited
         .set(matches!(framing, Framing::UntilClose));
@@ -232,6 +233,15 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
         loop {
             if !holds {
                 upstream.pass(client, usize::MAX);
+            }
+            // Some servers add a line end to the response before, and clients skip it.
+            let blank = upstream
+                .input()
+                .iter()
+                .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+                .count();
+            if blank > 0 {
+                upstream.take(blank);
             }
             let sniffed = sniffer.sniff(&upstream.input());
             match sniffed {

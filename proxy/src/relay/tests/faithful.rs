@@ -379,3 +379,27 @@ async fn the_end_of_a_chunked_request_is_found_wherever_it_is_cut() {
     }
     assert_eq!(rig.events("request").len(), 28);
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_stray_line_end_between_pipelined_responses_is_skipped() {
+    let rig = Rig::new();
+    let (mut client, mut server) = rig.connect().await;
+    client.send(GET.repeat(2)).await;
+    for _ in 0..2 {
+        server.expect(GET).await;
+        server.pass(&mut client, format!("{OK}\r\n")).await;
+        assert_eq!(rig.end().await, "complete");
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn pipelined_requests_that_a_reset_carries_past_the_plugins_are_reported() {
+    let rig = Rig::new();
+    let (mut client, mut server) = rig.connect().await;
+    client.send(GET.repeat(2)).await;
+    server.expect(GET).await;
+    client.reset();
+    assert_eq!(server.read_to_end().await, (GET.into(), Reset));
+    let reason = rig.event("connection").await["reason"].to_string();
+    assert!(reason.contains("not inspected"), "{reason}");
+}

@@ -4,7 +4,7 @@ use super::codings::{coded, compress};
 use super::plugins::{guarded, rewriting};
 use super::*;
 use crate::limits::Limits;
-use crate::pipeline::{Exchange, Mode, Needs, Pipeline, Plugin, Request, Stage, Verdict};
+use crate::pipeline::{Exchange, Mode, Needs, Pipeline, Plugin, Request, Response, Stage, Verdict};
 use crate::relay::wire::Ending::Fin;
 
 /// Enforces on heads alone.
@@ -22,6 +22,12 @@ impl Plugin for NoAdmin {
             "/admin" => Verdict::deny("no", "admin"),
             _ => Verdict::pass(),
         }
+    }
+
+    fn response(&self, (): &mut (), response: &Response<'_>, _: &mut Exchange) -> Verdict {
+        response
+            .header("x-admin")
+            .map_or(Verdict::pass(), |_| Verdict::deny("no", "admin"))
     }
 }
 
@@ -113,6 +119,26 @@ async fn a_denial_closes_a_connection_that_cannot_go_on() {
     ] {
         let (mut client, _server) = rig.connect().await;
         client.send(format!("{start}\r\n\r\n")).await;
+        let (answer, ending) = client.read_to_end().await;
+        assert_eq!((&answer[9..12], ending), (&b"403"[..], Fin));
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_denied_response_closes_an_upstream_that_is_not_ready_for_a_request() {
+    let large = post(&format!("[{}]", " ".repeat(8_000_000)));
+    for (request, status) in [(GET, "101 Switching Protocols"), (&large, "204 No Content")] {
+        let rig = Rig::around(
+            vec![Stage::new("heads", Mode::Enforce, NoAdmin)],
+            Vec::new(),
+            Limits::default(),
+        );
+        let (mut client, mut server) = rig.connect().await;
+        client.send(request).await;
+        server.expect(&request[..4]).await;
+        server
+            .send(format!("HTTP/1.1 {status}\r\nX-Admin: 1\r\n\r\n"))
+            .await;
         let (answer, ending) = client.read_to_end().await;
         assert_eq!((&answer[9..12], ending), (&b"403"[..], Fin));
     }

@@ -314,3 +314,16 @@ async fn stopping_accounts_for_every_exchange_and_connection() {
     assert_eq!(reasons("connection", "reason"), ["shutdown"; 3]);
     client.expect_end(Reset).await;
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn s8_a_head_that_is_given_up_halfway_ends_in_a_reset() {
+    let rig = Rig::new();
+    let (mut client, mut server) = rig.connect().await;
+    client.pass(&mut server, GET).await;
+    client.half_close().await;
+    server
+        .pass(&mut client, "HTTP/1.1 200 OK\r\nX: y\r\n")
+        .await;
+    advance(IDLE + 1).await;
+    client.expect_end(Reset).await;
+}
