@@ -1,6 +1,6 @@
 //! Finds the data in a chunked body, and where the body ends (RFC 9112, 7.1). No I/O.
 //!
-//! hyper's decoder cannot be had without a connection's 17 KiB of buffers, which a stream would
+//! hyper's decoder cannot be had without a connection's two 8 KiB buffers, which a stream would
 //! hold for its whole life. Sizes and trailers are parsed by `httparse`, as hyper's heads are.
 
 use httparse::Status;
