@@ -11,7 +11,7 @@ use std::{panic, thread};
 use nix::sched::{CloneFlags, setns, unshare};
 use socket2::{Domain, Socket, Type};
 
-use crate::{require_root, succeed};
+use crate::{require_root, succeed, wait_until};
 
 /// Two namespaces joined by a veth pair, `eth0` in both, with no link to anything else.
 #[derive(Debug)]
@@ -40,13 +40,17 @@ impl Network {
             "link add eth0 type veth peer name eth0 netns {}",
             peer.display()
         ));
+        client.ip("link set eth0 up");
+        server.ip("link set eth0 up");
         for (namespace, v4, v6) in [
             (&client, Self::CLIENT_V4, Self::CLIENT_V6),
             (&server, Self::SERVER_V4, Self::SERVER_V6),
         ] {
-            namespace.ip(&format!("address add {v4}/24 dev eth0"));
-            namespace.ip(&format!("address add {v6}/64 dev eth0 nodad"));
-            namespace.ip("link set eth0 up");
+            wait_until("the link is up", || {
+                namespace.ip("link show eth0").contains("state UP")
+            });
+            namespace.add_address(&format!("{v4}/24"), "eth0");
+            namespace.add_address(&format!("{v6}/64"), "eth0");
         }
         Self { client, server }
     }
@@ -95,6 +99,20 @@ impl Namespace {
     #[track_caller]
     pub fn ip(&self, arguments: &str) -> String {
         succeed(self.command("ip").args(arguments.split(' ')))
+    }
+
+    /// Gives `device` an address, with or without a prefix length, and waits until it works. The
+    /// kernel finishes adding an IPv6 address in the background, even on loopback.
+    #[track_caller]
+    pub fn add_address(&self, address: &str, device: &str) {
+        let (family, flag) = match address.contains(':') {
+            true => ("-6", " nodad"),
+            false => ("-4", ""),
+        };
+        self.ip(&format!("address add {address} dev {device}{flag}"));
+        let host = address.split('/').next().unwrap_or(address);
+        let local_route = format!("{family} route show table local {host}");
+        wait_until("the address works", || !self.ip(&local_route).is_empty());
     }
 
     /// Listens inside, on a free port of `address`. Accepting and reading time out after

@@ -216,10 +216,7 @@ ssl.create_default_context().wrap_socket(plain, server_hostname='api.example.com
 #[test]
 fn exclusions_go_direct_by_network_port_or_both() {
     let scene = Scene::create();
-    scene
-        .network
-        .server
-        .ip("address add 192.0.2.130/24 dev eth0");
+    scene.network.server.add_address("192.0.2.130/24", "eth0");
     let (near, far): (IpAddr, IpAddr) = (Network::SERVER_V4, "192.0.2.130".parse().unwrap());
     let [by_network, by_port, by_both, other_v4, other_v6] =
         [far, Network::SERVER_V6, near, near, Network::SERVER_V6]
@@ -284,7 +281,7 @@ fn udp_is_left_alone() {
 #[test]
 fn bound_sources_that_share_a_port_keep_their_addresses_and_destinations() {
     let scene = Scene::create();
-    scene.network.client.ip("address add 192.0.2.3/24 dev eth0");
+    scene.network.client.add_address("192.0.2.3/24", "eth0");
     let weir = scene.weir(&[]);
 
     // Both are redirected before either is accepted.

@@ -43,7 +43,7 @@ fn routes_are_followed_as_they_change() {
         ("2001:db8:1::1", Network::SERVER_V6, "2001:db8:1::/48"),
         ("198.51.100.1", Network::SERVER_V4, "default"),
     ] {
-        server.ip(&format!("address add {far} dev lo"));
+        server.add_address(far, "lo");
         let listener = scene.listen(far.parse().unwrap());
         let address = listener.local_addr().unwrap();
 
@@ -77,7 +77,7 @@ fn a_new_route_works_and_is_captured_before_weir_has_heard_of_it() {
         ("2001:db8:1::1", Network::SERVER_V6),
         ("198.51.100.1", Network::SERVER_V4),
     ] {
-        server.ip(&format!("address add {far} dev lo"));
+        server.add_address(far, "lo");
         let listener = scene.listen(far.parse().unwrap());
 
         weir.freeze();
@@ -109,7 +109,7 @@ fn a_new_interface_does_not_hide_that_there_is_no_route() {
 fn a_marked_socket_takes_the_route_of_its_mark() {
     let scene = Scene::create();
     let Network { client, server } = &scene.network;
-    server.ip("address add 198.51.100.1 dev lo");
+    server.add_address("198.51.100.1", "lo");
     client.ip(&format!(
         "route add default via {} table 7",
         Network::SERVER_V4
