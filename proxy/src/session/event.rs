@@ -74,7 +74,11 @@ pub(crate) struct Closed {
     pub(crate) outcome: Carried,
     /// Absent after an orderly close.
     pub(crate) reason: Option<String>,
+    /// What the operator can do about `reason`.
+    pub(crate) help: Option<String>,
     pub(crate) sni: Option<String>,
+    /// Weir answered the client's TLS handshake itself, or set out to.
+    pub(crate) intercepted: bool,
     /// Bytes that the client sent.
     pub(crate) bytes_sent: u64,
     /// Bytes that the client was sent.

@@ -51,6 +51,7 @@ fn a_connection() {
         sni: Some("example.com".into()),
         bytes_sent: 0,
         bytes_received: u64::MAX,
+        ..Closed::default()
     };
     let expected = json!({
         "type": "connection",

@@ -23,6 +23,7 @@ fn lines_are_aligned() {
         bytes_sent: 517,
         bytes_received: 2_400_000,
         reason: None,
+        ..Closed::default()
     };
     let lines = render(
         false,
