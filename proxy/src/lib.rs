@@ -16,6 +16,7 @@ mod plugins;
 mod relay;
 mod session;
 mod sse;
+mod tls;
 
 pub use app::Weir;
 

@@ -9,7 +9,7 @@ use clap::Args;
 use crate::config::{Config, Registry};
 use crate::error::Error;
 
-/// Check a config file, and capture nothing
+/// Check a config file and the certificates that it names, and change nothing
 #[derive(Args)]
 pub(super) struct Check {
     /// The YAML file that `--config` would take
@@ -18,7 +18,9 @@ pub(super) struct Check {
 
 impl Check {
     pub(super) fn execute(self, registry: &Registry) -> Result<ExitCode, Error> {
-        let pipeline = Config::load(&self.file)?.pipeline(registry, false)?;
+        let config = Config::load(&self.file)?;
+        let pipeline = config.pipeline(registry, false)?;
+        crate::tls::check(&config.tls)?;
         super::proxy::warn_of_rewriters(&pipeline);
         // The exit code carries the answer, so a closed pipe loses nothing.
         let _ = writeln!(io::stdout(), "{} is valid", self.file.display());

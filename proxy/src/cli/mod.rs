@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, and what they share.
 
+mod ca;
 mod check;
 mod diagnostics;
 mod exec;
@@ -29,6 +30,7 @@ enum Command {
     Run(run::Run),
     Exec(exec::Exec),
     Check(check::Check),
+    Ca(ca::Ca),
 }
 
 /// Does what the process's arguments ask, with the plugins of `registry` on offer.
@@ -39,6 +41,7 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
         Command::Run(run) => run.execute(&registry),
         Command::Exec(exec) => exec.execute(&registry),
         Command::Check(check) => check.execute(&registry),
+        Command::Ca(ca) => ca.execute(),
     };
     let code = result.unwrap_or_else(|error| {
         diagnostics.error(&error);
@@ -52,7 +55,8 @@ const EXAMPLES: &str = "\
 Examples:
   sudo weir run --container my-agent     Watch a running container
   sudo weir exec -- python agent.py      Run a command and watch it
-  weir check weir.yaml                   Check a config file";
+  weir check weir.yaml                   Check a config file
+  sudo weir ca > weir-ca.pem             Save the certificate that clients must trust";
 
 #[cfg(test)]
 mod tests {

@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser, TypedValueParser};
 
 use crate::capture::Selector;
+use crate::config::HostPattern;
 use crate::output::Format;
 
 #[derive(Args)]
@@ -24,9 +25,13 @@ pub(super) struct Options {
     #[arg(long, group = TARGETS, help_heading = "Targets (each repeatable)")]
     pid: Vec<u32>,
 
-    /// Read timeouts, limits, exclusions and plugins from a YAML file
+    /// Read timeouts, limits, exclusions, TLS settings and plugins from a YAML file
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
+
+    /// See inside TLS to a host: a name, '*.example.com', '*', an address or a network (repeatable)
+    #[arg(long, value_name = "HOST")]
+    pub(super) intercept: Vec<HostPattern>,
 
     /// How events are written
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
@@ -40,8 +45,8 @@ pub(super) struct Options {
     #[arg(long)]
     pub(super) content: bool,
 
-    /// The directory that tells this Weir from others on the machine
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/weir")]
+    /// Where Weir keeps its CA, once it intercepts TLS
+    #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY)]
     pub(super) state_dir: PathBuf,
 
     /// How many threads carry traffic
@@ -58,6 +63,8 @@ impl Options {
         containers.chain(cgroups).chain(pids).collect()
     }
 }
+
+pub(super) const STATE_DIRECTORY: &str = "/var/lib/weir";
 
 /// The group of the options that name a workload.
 pub(super) const TARGETS: &str = "targets";

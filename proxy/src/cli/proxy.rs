@@ -16,6 +16,7 @@ use crate::output::{Destination, Log, LogOptions};
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Relay};
 use crate::session::{Event, Sink};
+use crate::tls::Interception;
 
 /// All that can be checked before anything is changed.
 pub(super) struct Plan {
@@ -28,12 +29,13 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn new(options: Options, registry: &Registry) -> Result<Self, Error> {
-        let config = options
+        let mut config: Config = options
             .config
             .as_deref()
             .map(Config::load)
             .transpose()?
             .unwrap_or_default();
+        config.tls.intercept.extend_from_slice(&options.intercept);
         let pipeline = config.pipeline(registry, options.content)?;
         let host = Host::prepare()?;
         let targets = Target::resolve(&options.selectors(), &host)?;
@@ -64,6 +66,7 @@ impl Plan {
             ..
         } = self;
         warn_of_rewriters(&pipeline);
+        let tls = Interception::load(&config.tls, &options.state_dir)?.map(Arc::new);
 
         let relay = Relay::start(relay::Settings {
             pipeline: Arc::new(pipeline),

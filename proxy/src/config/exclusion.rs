@@ -40,7 +40,7 @@ pub(super) fn read_port(node: &Node) -> Result<u16, Mistake> {
 }
 
 /// A last colon begins a port, unless it is one of a bare IPv6 address's own.
-fn split_port(text: &str) -> (&str, Option<&str>) {
+pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
     match text.rsplit_once(':') {
         Some((network, port))
             if network.contains([']', '/']) || (!network.contains(':') && !port.contains('/')) =>
@@ -55,7 +55,7 @@ fn parse_port(text: &str) -> Option<u16> {
     text.parse().ok().filter(|&port| port != 0)
 }
 
-fn parse_network(text: &str) -> Result<(IpAddr, u8), String> {
+pub(super) fn parse_network(text: &str) -> Result<(IpAddr, u8), String> {
     let (address, prefix) = match unbracket(text).split_once('/') {
         Some((address, prefix)) => (address, Some(prefix)),
         None => (text, None),
@@ -87,7 +87,7 @@ fn unbracket(text: &str) -> &str {
     inside.unwrap_or(text)
 }
 
-fn first_address(address: IpAddr, prefix: u8) -> IpAddr {
+pub(super) fn first_address(address: IpAddr, prefix: u8) -> IpAddr {
     let mask = !u128::MAX.checked_shr(prefix.into()).unwrap_or(0);
     match address {
         IpAddr::V4(address) => (address & Ipv4Addr::from_bits((mask >> 96) as u32)).into(),

@@ -2,12 +2,14 @@
 
 mod deserialize;
 mod exclusion;
+mod host;
 mod mistake;
 mod node;
 mod plugins;
 mod quantity;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod yaml;
 
 use std::fs::File;
@@ -16,10 +18,12 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 pub(crate) use exclusion::Exclusion;
+pub(crate) use host::HostPattern;
 use mistake::Mistake;
 use node::Node;
 use plugins::Listed;
 pub(crate) use plugins::Registry;
+pub(crate) use tls::{CaFiles, Quic, TlsConfig, Trust};
 
 use crate::error::Error;
 use crate::limits::{Limits, Timeouts};
@@ -31,13 +35,14 @@ pub(crate) struct Config {
     pub(crate) timeouts: Timeouts,
     pub(crate) limits: Limits,
     pub(crate) capture: CaptureConfig,
+    pub(crate) tls: TlsConfig,
     /// `None` is the default list.
     plugins: Option<Vec<Listed>>,
     path: PathBuf,
 }
 
 impl Config {
-    /// Checks everything but the plugins, which [`Self::pipeline`] checks.
+    /// Checks everything but the plugins, which [`Self::pipeline`] checks, and the files it names.
     pub(crate) fn load(path: &Path) -> Result<Self, Error> {
         let mut bytes = Vec::new();
         let read = File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut bytes));
@@ -61,12 +66,13 @@ impl Config {
 
     fn parse(bytes: &[u8], path: &Path) -> Result<Self, Mistake> {
         let root = yaml::parse(bytes)?;
-        let [timeouts, limits, capture, plugins] =
-            root.fields(["timeouts", "limits", "capture", "plugins"])?;
+        let [timeouts, limits, capture, tls, plugins] =
+            root.fields(["timeouts", "limits", "capture", "tls", "plugins"])?;
         Ok(Self {
             timeouts: or_default(timeouts, read_timeouts)?,
             limits: or_default(limits, read_limits)?,
             capture: or_default(capture, CaptureConfig::read)?,
+            tls: or_default(tls, |tls| TlsConfig::read(tls, path))?,
             plugins: plugins.map(Listed::read_all).transpose()?,
             path: path.to_owned(),
         })

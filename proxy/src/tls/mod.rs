@@ -1,0 +1,77 @@
+//! What interception needs before any connection: which hosts, the CA, and whom to trust upstream.
+
+mod authority;
+mod issuer;
+mod mint;
+mod pem;
+mod scope;
+mod store;
+mod verifier;
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+pub(crate) use authority::Authority;
+use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+pub(crate) use scope::Scope;
+use verifier::Verifier;
+
+use crate::config::TlsConfig;
+use crate::error::Error;
+
+/// The means to stand between a client and a server.
+pub(crate) struct Interception {
+    pub(crate) scope: Scope,
+    pub(crate) authority: Authority,
+    /// Judges upstream's certificate, which the client never sees.
+    pub(crate) verifier: Arc<dyn ServerCertVerifier>,
+}
+
+impl Interception {
+    /// `None` if no host is listed, and then nothing is read or made.
+    pub(crate) fn load(config: &TlsConfig, state_directory: &Path) -> Result<Option<Self>, Error> {
+        if config.intercept.is_empty() {
+            return Ok(None);
+        }
+        // First, so that a mistake here makes no CA.
+        let verifier = Verifier::load(&config.upstream_ca)?;
+        Ok(Some(Self {
+            scope: Scope::new(config.intercept.clone(), config.bypass.clone()),
+            authority: Authority::load(config.ca.as_ref(), state_directory)?,
+            verifier: Arc::new(verifier),
+        }))
+    }
+
+    /// With a CA that is only in memory, and none of the system's roots.
+    #[cfg(test)]
+    pub(crate) fn for_test(
+        intercept: &[&str],
+        bypass: &[&str],
+        upstream_ca: &[rustls::pki_types::CertificateDer<'_>],
+    ) -> Self {
+        let hosts = |list: &[&str]| list.iter().map(|host| host.parse().unwrap()).collect();
+        let text = mint::authority(time::OffsetDateTime::now_utc()).unwrap();
+        let file = pem::PemFile::new(Path::new("memory"), text.as_bytes());
+        let listed = upstream_ca.iter().map(|der| der.clone().into_owned());
+        Self {
+            scope: Scope::new(hosts(intercept), hosts(bypass)),
+            authority: Authority::new(issuer::Issuer::new(&file, &file).unwrap()).unwrap(),
+            verifier: Arc::new(Verifier::new(Vec::new(), listed.collect())),
+        }
+    }
+}
+
+/// Checks the files that `config` names, and makes nothing.
+pub(crate) fn check(config: &TlsConfig) -> Result<(), Error> {
+    verifier::read_listed(&config.upstream_ca)?;
+    config.ca.as_ref().map(store::read_own).transpose()?;
+    Ok(())
+}
+
+/// The cryptography of every handshake.
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
+    Arc::clone(&PROVIDER)
+}

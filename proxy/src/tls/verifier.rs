@@ -1,0 +1,152 @@
+//! Judges upstream's certificate in the client's place.
+
+use std::path::PathBuf;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use super::issuer::parse;
+use super::pem::{DAMAGED, PemFile};
+use super::provider;
+use crate::error::Error;
+
+/// The Web PKI's rules, and one more: a server may present a listed certificate as its own.
+///
+/// `openssl req -x509` marks a server's certificate as a CA's. OpenSSL's clients accept that once
+/// they trust it, and webpki never does.
+#[derive(Debug)]
+pub(super) struct Verifier {
+    roots: RootCertStore,
+    /// Those of `tls.upstream_ca`.
+    listed: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    /// Trusts the system's roots, and the certificates in `files`.
+    pub(super) fn load(files: &[PathBuf]) -> Result<Self, Error> {
+        let listed = read_listed(files)?;
+        let system = rustls_native_certs::load_native_certs();
+        for error in &system.errors {
+            tracing::warn!("cannot read some of the system's root certificates: {error}");
+        }
+        let verifier = Self::new(system.certs, listed);
+        if verifier.roots.is_empty() {
+            return Err(Error::new(
+                "cannot verify any server: this system has no root certificates",
+            )
+            .help("install the package ca-certificates, or name a file in `tls.upstream_ca`"));
+        }
+        Ok(verifier)
+    }
+
+    pub(super) fn new(
+        system: Vec<CertificateDer<'static>>,
+        listed: Vec<CertificateDer<'static>>,
+    ) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(system.into_iter().chain(listed.iter().cloned()));
+        Self {
+            roots,
+            listed,
+            algorithms: provider().signature_verification_algorithms,
+        }
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        end_entity: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let parsed = ParsedCertificate::try_from(end_entity)?;
+        if self.listed.contains(end_entity) {
+            verify_listed(end_entity, now)?;
+        } else {
+            let (roots, all) = (&self.roots, self.algorithms.all);
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)
+                .map_err(|error| clarify(error, end_entity))?;
+        }
+        verify_server_name(&parsed, name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+/// The certificates in the files of `tls.upstream_ca`. None is skipped in silence.
+pub(super) fn read_listed(files: &[PathBuf]) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let read = |path: &PathBuf| {
+        let (file, _) = PemFile::read(path)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let all = file.certificates()?;
+        match RootCertStore::empty().add_parsable_certificates(all.iter().cloned()) {
+            (_, 0) => Ok(all),
+            _ => Err(file.problem(DAMAGED)),
+        }
+    };
+    let all: Result<Vec<_>, String> = files.iter().map(read).collect();
+    all.map(|all| all.concat()).map_err(|problem| {
+        Error::usage(format!("tls.upstream_ca: {problem}")).help(
+            "name a file of PEM certificates, which `openssl x509 -in FILE` makes of a DER one; a \
+             relative path starts at the config's directory",
+        )
+    })
+}
+
+/// What is left to check of a certificate that the operator vouches for.
+fn verify_listed(der: &[u8], now: UnixTime) -> Result<(), CertificateError> {
+    let certificate = parse(der).ok_or(CertificateError::BadEncoding)?;
+    let purposes = certificate.extended_key_usage();
+    let purposes = purposes.map_err(|_| CertificateError::BadEncoding)?;
+    let (validity, now) = (certificate.validity(), now.as_secs().cast_signed());
+    if now < validity.not_before.timestamp() {
+        Err(CertificateError::NotValidYet)
+    } else if now > validity.not_after.timestamp() {
+        Err(CertificateError::Expired)
+    } else if purposes.is_some_and(|purposes| !purposes.value.server_auth) {
+        Err(CertificateError::InvalidPurpose)
+    } else {
+        Ok(())
+    }
+}
+
+/// webpki says of an unlisted self-signed certificate that it is a CA's, but the fix is to list it.
+fn clarify(error: rustls::Error, der: &[u8]) -> rustls::Error {
+    match error {
+        rustls::Error::InvalidCertificate(CertificateError::Other(_))
+            if parse(der).is_some_and(|certificate| certificate.is_ca()) =>
+        {
+            CertificateError::UnknownIssuer.into()
+        }
+        error => error,
+    }
+}
