@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::budget::Share;
 use crate::plugins::rig::{Rig, Talk, without_content};
-use crate::relay::hello::server_name;
 use crate::relay::http1::chunked::Chunked;
 use crate::relay::sniff::{Sniffed, Sniffer};
+use crate::relay::tls::hello::Hello;
 use crate::sse::{Found, Splitter};
 
 /// Both splitters give the same frames however the input is cut, and none over the limit.
@@ -122,15 +122,18 @@ pub fn sniff(input: &[u8]) {
             new().sniff(input)
         );
     }
-    let name = server_name(input);
+    let hello = Hello::read(input);
     assert_eq!(
         prefixes()
-            .map(server_name)
+            .map(Hello::read)
             .find(Poll::is_ready)
             .unwrap_or(Poll::Pending),
-        name
+        hello
     );
-    if let Poll::Ready(Some(name)) = name {
+    if let Poll::Ready(Some(Hello {
+        name: Some(name), ..
+    })) = hello
+    {
         assert!(name.bytes().all(|byte| byte.is_ascii_graphic()));
     }
 }

@@ -74,6 +74,7 @@ impl Plan {
             limits: config.limits,
             events: log.clone(),
             threads: options.threads,
+            tls: tls.clone(),
         });
         let relay =
             Rc::new(relay.map_err(|error| Error::new(format!("cannot start the relay: {error}")))?);

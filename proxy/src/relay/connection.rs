@@ -13,6 +13,7 @@ use super::http1::{self, Next, Refusal};
 use super::http2;
 use super::link::{Legs, Link};
 use super::opening::{Opening, Start};
+use super::tls::{self, Opened};
 use super::tunnel::{self, Passage};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
@@ -85,8 +86,8 @@ async fn carry(legs: &Rc<Legs>) {
     let mut watchdog = Watchdog::default();
     let mut is_http = false;
     let passage = loop {
-        let mut opening = Opening::new(legs, is_http);
-        let next = match opening.read().await {
+        let start = Opening::new(legs, is_http).read().await;
+        let next = match start {
             Start::Head(length) => {
                 is_http = true;
                 link.carried_as(Carried::Http);
@@ -98,10 +99,9 @@ async fn carry(legs: &Rc<Legs>) {
                 link.carried_as(Carried::Http);
                 Box::pin(http2::serve(legs)).await
             }
+            Start::Other if !is_http => Next::Opaque,
             Start::Http2 | Start::Other => {
-                if !is_http {
-                    Box::pin(opening.read_server_name()).await;
-                } else if !legs.client.input().trim_ascii().is_empty() {
+                if !legs.client.input().trim_ascii().is_empty() {
                     link.note("the client went on with what is not a whole HTTP request");
                 } else if !legs.upstream.input().is_empty() {
                     link.note("upstream spoke out of turn: the rest was not inspected");
@@ -115,12 +115,14 @@ async fn carry(legs: &Rc<Legs>) {
             Next::Exchange => {}
             // Once it has spoken HTTP, a connection cannot slip past plugins that must see it.
             Next::Unparsed if holds && is_http => break Passage::ClosesOnly,
-            Next::Unparsed | Next::Upgraded => break Passage::Everything,
+            Next::Unparsed => break Passage::Everything,
+            Next::Opaque => match Box::pin(tls::open(legs)).await {
+                Opened::Untouched => break Passage::Everything,
+                Opened::Inside => is_http = false,
+                Opened::Failed => return,
+            },
             Next::Refuse(refusal) => return Box::pin(http1::refuse(legs, refusal)).await,
-            Next::Close => {
-                legs.upstream.close();
-                return legs.client.close();
-            }
+            Next::Close => return Box::pin(legs.close()).await,
             Next::Cut => {
                 let flushed = timeout(link.settings().timeouts.stall, legs.client.flush_to_peer());
                 return Box::pin(flushed).await.unwrap_or_default();

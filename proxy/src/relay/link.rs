@@ -4,10 +4,13 @@ use std::cell::RefCell;
 use std::net::TcpStream;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Context;
+
+use tokio::time::timeout;
 
 use super::wire::Wire;
 use super::worker::{Admitted, Worker};
-use super::{Settings, Shares};
+use super::{Settings, Shares, tls};
 use crate::budget::Lease;
 use crate::net::Network;
 use crate::session::{Carried, Closed, End, Event, Peers};
@@ -94,6 +97,27 @@ impl Legs {
         let (client, listener) = (socket.peer_addr().ok()?, socket.local_addr().ok()?);
         self.link.network.unread(client, listener)
     }
+
+    /// Sends upstream what the client has sent so far, which stays in the client's input.
+    pub(super) fn forward(&self, cx: &mut Context<'_>) {
+        self.client.pass(&self.upstream, usize::MAX);
+        // What is left wakes this task, and is flushed by whatever carries the connection then.
+        let _ = self.upstream.poll_flush(cx);
+    }
+
+    /// Makes both legs end in the orderly way.
+    pub(super) async fn close(&self) {
+        for (from, to) in [
+            (&self.client, &self.upstream),
+            (&self.upstream, &self.client),
+        ] {
+            to.close();
+            if to.tls().is_some() {
+                from.pass_close_notify(to);
+                let _ = timeout(self.link.settings().timeouts.stall, to.flush()).await;
+            }
+        }
+    }
 }
 
 impl Drop for Legs {
@@ -101,6 +125,7 @@ impl Drop for Legs {
         let closed = self.link.closed.get_mut();
         closed.bytes_sent = self.client.received();
         closed.bytes_received = self.client.sent();
+        tls::explain(&self.client, &self.upstream, closed);
     }
 }
 

@@ -5,7 +5,7 @@
 mod backlog;
 mod connection;
 mod exchange;
-pub(crate) mod hello;
+
 pub(crate) mod http1;
 mod http2;
 mod link;
@@ -13,6 +13,7 @@ mod opening;
 pub(crate) mod sniff;
 #[cfg(test)]
 pub(crate) mod tests;
+pub(crate) mod tls;
 mod tunnel;
 mod watchdog;
 mod wire;
@@ -21,7 +22,7 @@ mod worker;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
@@ -33,6 +34,7 @@ use crate::limits::{Limits, Timeouts};
 use crate::net::Accepted;
 use crate::pipeline::Pipeline;
 use crate::session::{Carried, Closed, Event, Events, Workload};
+use crate::tls::Interception;
 
 /// The proxy: it admits connections and spreads them over its threads.
 pub(crate) struct Relay {
@@ -109,6 +111,7 @@ impl Relay {
         let shares = Shares {
             memory: Share::of(self.memory.clone()),
             connections: Share::of(self.connections.clone()),
+            tls: Arc::default(),
         };
         known.retain(|(other, _)| other.strong_count() > 0);
         known.push((Arc::downgrade(workload), shares.clone()));
@@ -145,6 +148,8 @@ pub(crate) struct Settings {
     pub(crate) limits: Limits,
     pub(crate) events: Events,
     pub(crate) threads: NonZeroUsize,
+    /// `None` if no host is listed.
+    pub(crate) tls: Option<Arc<Interception>>,
 }
 
 /// One workload's part of what all share.
@@ -152,6 +157,8 @@ pub(crate) struct Settings {
 struct Shares {
     memory: Share,
     connections: Share,
+    /// Made for its first intercepted connection.
+    tls: Arc<OnceLock<Result<tls::Configs, rustls::Error>>>,
 }
 
 impl Shares {

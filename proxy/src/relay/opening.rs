@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 use tokio::time::timeout;
 
 use super::backlog::ENOUGH;
+use super::http2;
 use super::link::{HeadMemory, Legs};
 use super::sniff::{Sniffed, Sniffer, could_be_settings};
-use super::{hello, http2};
 
 /// The wait for a client's first bytes, or for its next request.
 pub(super) struct Opening<'a> {
@@ -65,7 +65,12 @@ impl<'a> Opening<'a> {
         if self.is_http || upstream.ending().is_some() || !could_be_settings(&upstream.input()) {
             return Start::Other;
         }
-        match timeout(http2::PREFACE_WAIT, poll_fn(|cx| self.poll_client(cx))).await {
+        let protocol = upstream.tls().and_then(|session| session.protocol());
+        let patience = match protocol.as_deref() {
+            Some(b"h2") => self.legs.link.settings().timeouts.idle,
+            _ => http2::PREFACE_WAIT,
+        };
+        match timeout(patience, poll_fn(|cx| self.poll_client(cx))).await {
             Ok(Start::Http2) => Start::Http2,
             _ => Start::Other,
         }
@@ -95,7 +100,7 @@ impl<'a> Opening<'a> {
                     });
                 }
                 // A client of another protocol may be waiting for the answer to these very bytes.
-                Sniffed::Undecided if !holds => self.forward(cx),
+                Sniffed::Undecided if !holds => self.legs.forward(cx),
                 Sniffed::Undecided | Sniffed::PartialHead => {}
             }
             if ready!(client.poll_read(cx, ENOUGH)).is_err() {
@@ -122,31 +127,5 @@ impl<'a> Opening<'a> {
                 return Poll::Ready(());
             }
         }
-    }
-
-    /// Reads a TLS ClientHello, if that is what is coming, as it passes.
-    pub(super) async fn read_server_name(&self) {
-        let Legs { client, link, .. } = self.legs;
-        let name = poll_fn(|cx| {
-            loop {
-                if let Poll::Ready(name) = hello::server_name(&client.input()) {
-                    return Poll::Ready(name);
-                }
-                self.forward(cx);
-                if self.poll_upstream(cx).is_ready()
-                    || ready!(client.poll_read(cx, ENOUGH)).is_err()
-                {
-                    return Poll::Ready(None);
-                }
-            }
-        });
-        let name = name.await;
-        link.closed.borrow_mut().sni = name;
-    }
-
-    fn forward(&self, cx: &mut Context<'_>) {
-        self.legs.client.pass(&self.legs.upstream, usize::MAX);
-        // What is left wakes this task, and is flushed by whatever carries the connection then.
-        let _ = self.legs.upstream.poll_flush(cx);
     }
 }

@@ -124,7 +124,10 @@ impl<'a> Half<'a> {
             }
             match self.from.ending() {
                 Some(Ending::Reset) => return Poll::Ready(Err(Cut::Reset)),
-                Some(Ending::Fin) => return Poll::Ready(Ok(())),
+                Some(Ending::Fin) => {
+                    self.from.pass_close_notify(self.to);
+                    return self.to.poll_flush(cx).map(Ok);
+                }
                 // The other direction relays what `to` sent before it went, and then its reset.
                 None if self.to.is_broken() => return Poll::Pending,
                 None => ready!(self.poll_receive(cx)),
@@ -133,7 +136,7 @@ impl<'a> Half<'a> {
     }
 
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.heavy && self.passage == Passage::Everything {
+        if self.heavy && self.passage == Passage::Everything && self.from.tls().is_none() {
             let _ = ready!(self.from.socket().poll_read_ready(cx));
             if let Some(mut pipe) = Pipe::borrow() {
                 self.heavy = pipe.fill(self.from).is_none_or(|count| count >= HEAVY);

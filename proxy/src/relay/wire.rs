@@ -1,6 +1,6 @@
 //! One leg of a connection: a socket, with what has been read from it and is to be written to it.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
@@ -15,6 +15,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use super::backlog::{Backlog, ENOUGH};
+use super::tls::Session;
 use crate::limits::Limits;
 
 /// A socket that both directions of a connection use through a shared reference.
@@ -23,6 +24,8 @@ use crate::limits::Limits;
 /// it resets the connection: what is cut short must never look complete.
 pub(super) struct Wire {
     socket: TcpStream,
+    /// With this, the input and what is queued are plain text, and the counts are of records.
+    tls: OnceCell<Box<RefCell<Session>>>,
     input: RefCell<BytesMut>,
     /// How much of the input has been passed to the other wire.
     passed: Cell<usize>,
@@ -30,6 +33,8 @@ pub(super) struct Wire {
     pub(super) backlog: Backlog,
     received: Cell<u64>,
     ending: Cell<Option<Ending>>,
+    /// The peer stopped sending before it was sent a FIN.
+    has_left_first: Cell<bool>,
     /// Why a write failed. What is queued after that is discarded.
     write_error: Cell<Option<ErrorKind>>,
     /// The last write found the socket full.
@@ -50,12 +55,14 @@ impl Wire {
     pub(super) fn new(socket: std::net::TcpStream, limits: &Limits) -> io::Result<Self> {
         Ok(Self {
             socket: TcpStream::from_std(socket)?,
+            tls: OnceCell::new(),
             input: RefCell::default(),
             passed: Cell::new(0),
             output: RefCell::default(),
             backlog: Backlog::new(limits),
             received: Cell::new(0),
             ending: Cell::new(None),
+            has_left_first: Cell::new(false),
             write_error: Cell::new(None),
             blocked: Cell::new(false),
             fin_sent: Cell::new(false),
@@ -65,6 +72,17 @@ impl Wire {
 
     pub(super) fn socket(&self) -> &TcpStream {
         &self.socket
+    }
+
+    pub(super) fn tls(&self) -> Option<Ref<'_, Session>> {
+        self.tls.get().map(|session| session.borrow())
+    }
+
+    /// From here the wire speaks TLS, of which the input is the beginning.
+    pub(super) fn start_tls(&self, mut session: Session) {
+        session.sealed = self.output.borrow().len();
+        session.open(&self.take(usize::MAX), &mut self.input.borrow_mut());
+        self.tls.get_or_init(|| Box::new(RefCell::new(session)));
     }
 
     pub(super) fn received(&self) -> u64 {
@@ -122,12 +140,29 @@ impl Wire {
         input.split_to(most).freeze()
     }
 
-    /// Adds up to `most` bytes to the input, and says how many. `most` is not zero.
+    /// Adds to the input, and says how much. That is up to `most`, which is not zero, and the rest
+    /// of a TLS record.
     pub(super) fn poll_read(
         &self,
         cx: &mut Context<'_>,
         most: usize,
     ) -> Poll<Result<usize, Ending>> {
+        loop {
+            if let count @ 1.. = ready!(self.poll_receive(cx, most))? {
+                return Poll::Ready(Ok(count));
+            }
+        }
+    }
+
+    /// Reads the socket once, which under TLS may add nothing to the input.
+    pub(super) fn poll_receive(
+        &self,
+        cx: &mut Context<'_>,
+        most: usize,
+    ) -> Poll<Result<usize, Ending>> {
+        if let Some(ending) = self.tls().and_then(|session| session.ending()) {
+            self.end(ending);
+        }
         thread_local! {
             static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; ENOUGH]);
         }
@@ -135,17 +170,18 @@ impl Wire {
             let scratch = &mut scratch[..most.min(ENOUGH)];
             let count = ready!(self.poll_read_into(cx, scratch))?;
             let mut input = self.input.borrow_mut();
-            if input.is_empty() {
-                *input = BytesMut::from(&scratch[..count]);
-            } else {
-                input.extend_from_slice(&scratch[..count]);
+            let had = input.len();
+            match self.tls.get() {
+                Some(session) => session.borrow_mut().open(&scratch[..count], &mut input),
+                None if had == 0 => *input = BytesMut::from(&scratch[..count]),
+                None => input.extend_from_slice(&scratch[..count]),
             }
-            Poll::Ready(Ok(count))
+            Poll::Ready(Ok(input.len() - had))
         })
     }
 
     /// Reads past the input, straight into `buffer`, which is not empty.
-    pub(super) fn poll_read_into(
+    fn poll_read_into(
         &self,
         cx: &mut Context<'_>,
         buffer: &mut [u8],
@@ -178,15 +214,21 @@ impl Wire {
             .get()
             .is_some_and(|kind| kind != ErrorKind::BrokenPipe);
         match read {
-            Ok(0) if !was_reset => self.ending.set(Some(Ending::Fin)),
+            Ok(0) if !was_reset => self.end(Ending::Fin),
             Ok(count @ 1..) => {
                 self.received.update(|total| total + count as u64);
                 return Some(count);
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            _ => self.ending.set(Some(Ending::Reset)),
+            _ => self.end(Ending::Reset),
         }
         None
+    }
+
+    fn end(&self, ending: Ending) {
+        if self.ending.replace(Some(ending)).is_none() {
+            self.has_left_first.set(!self.fin_sent.get());
+        }
     }
 
     /// Adds to the output. Nothing leaves until it is flushed, so what arrives together leaves so.
@@ -197,17 +239,34 @@ impl Wire {
         }
     }
 
+    /// Turns what has been queued into TLS records, and queues those that TLS has of its own.
+    pub(super) fn seal(&self) {
+        let Some(session) = self.tls.get().filter(|_| !self.is_broken()) else {
+            return;
+        };
+        let mut output = self.output.borrow_mut();
+        let had = output.len();
+        if let Err(error) = session.borrow_mut().seal(&mut output) {
+            self.write_error.set(Some(error.kind()));
+        }
+        self.backlog.add_bytes(output.len().saturating_sub(had));
+    }
+
     /// Writes the output. It is ready when all is written, or the wire [`is_broken`](Self::is_broken).
     pub(super) fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<()> {
         if self.backlog.is_empty() {
             return Poll::Ready(());
         }
+        self.seal();
         let mut output = self.output.borrow_mut();
         while !output.is_empty() && !self.is_broken() {
             let count =
                 ready!(self.poll_write_with(cx, |socket| (&*SockRef::from(socket)).write(&output)));
             self.backlog.take(count);
             output.advance(count);
+            if let Some(session) = self.tls.get() {
+                session.borrow_mut().sealed -= count;
+            }
         }
         *output = BytesMut::new();
         Poll::Ready(())
@@ -273,6 +332,24 @@ impl Wire {
     /// Resolves when the connection fails. It needs no read, so it works while reading is paused.
     pub(super) async fn failed(&self) {
         let _ = self.socket.ready(Interest::ERROR).await;
+    }
+
+    /// Under TLS, queues `close_notify` on `to`, unless this peer has closed without one: what may
+    /// have been cut short must not look complete.
+    pub(super) fn pass_close_notify(&self, to: &Self) {
+        let is_whole = self.tls().is_some_and(|session| session.is_closed);
+        if let Some(session) = to.tls.get()
+            && (is_whole || self.ending().is_none())
+            && !to.fin_sent.get()
+        {
+            to.seal();
+            session.borrow_mut().close();
+            to.seal();
+        }
+    }
+
+    pub(super) fn has_left_first(&self) -> bool {
+        self.has_left_first.get()
     }
 
     /// Half-closes. The output has been flushed.

@@ -121,12 +121,16 @@ where
             if self.sending.is_none() {
                 self.watch_client(cx);
             }
+            // A FIN may mean that the client has left, or only finished. Upstream decides, as it
+            // would without Weir.
+            let is_finished = self.has_client_finished() && self.sending.is_none();
+            if is_finished {
+                client.pass_close_notify(upstream);
+            }
             let full = [client, upstream].map(|wire| wire.backlog.room() == 0);
             let flushed = upstream.poll_flush(cx);
             let _ = client.poll_flush(cx);
-            // A FIN may mean that the client has left, or only finished. Upstream decides, as it
-            // would without Weir.
-            if flushed.is_ready() && self.has_client_finished() && self.sending.is_none() {
+            if flushed.is_ready() && is_finished {
                 upstream.send_fin();
             }
             if [client, upstream].map(|wire| wire.backlog.room() == 0) == full {
@@ -180,7 +184,7 @@ where
         };
         match answered {
             Ok(Answer::Final) => self.settle(End::Complete, Next::Exchange),
-            Ok(Answer::Upgrade) => self.settle(End::Complete, Next::Upgraded),
+            Ok(Answer::Upgrade) => self.settle(End::Complete, Next::Opaque),
             Err(Stop::Denied(denial)) => self.deny(denial_body(&denial)),
             Err(Stop::Broken) => {
                 if self.legs.upstream.ending().is_none() {

@@ -35,8 +35,8 @@ pub(super) enum Next {
     Exchange,
     /// It has stopped being HTTP that Weir can follow, or a peer has closed it.
     Unparsed,
-    /// Both peers have agreed on another protocol.
-    Upgraded,
+    /// Another protocol follows: from the start, or because both peers have agreed on it.
+    Opaque,
     Refuse(Refusal),
     /// It is closed in the orderly way.
     Close,
@@ -314,6 +314,7 @@ pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
         Refusal::Malformed => bad(StatusCode::BAD_REQUEST, "the request is malformed"),
         Refusal::Denied(body) => denied(&body, false),
     });
+    upstream.pass_close_notify(client);
     upstream.close();
     upstream.send_fin();
     // Closing on unread input sends a reset, which can overtake the answer.

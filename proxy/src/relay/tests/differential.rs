@@ -1,5 +1,7 @@
 //! Seeded random conversations give the same bytes and endings through Weir as without it.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 
 use super::*;
@@ -163,12 +165,22 @@ async fn play(
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn the_peers_cannot_tell() {
     let rig = Rig::new();
-    let mut exchanges = 0;
-    for seed in 0..600 {
+    compare(&rig, 0..600, async || rig.connect().await).await;
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn nor_can_they_inside_tls() {
+    let scene = tls::Scene::new();
+    compare(&scene.rig, 600..900, async || scene.connect().await).await;
+}
+
+async fn compare(rig: &Rig, seeds: Range<u64>, connect: impl AsyncFn() -> (Peer, Peer)) {
+    let (least, mut exchanges) = (seeds.clone().count() * 2 / 3, 0);
+    for seed in seeds {
         let random = &mut Rng::with_seed(seed);
         let script = script(random);
         let direct = play(&script, rig.connect_directly().await, random).await;
-        let relayed = play(&script, rig.connect().await, random).await;
+        let relayed = play(&script, connect().await, random).await;
         assert!(
             direct == relayed,
             "seed {seed}: {direct:?} became {relayed:?}"
@@ -178,6 +190,6 @@ async fn the_peers_cannot_tell() {
         assert_eq!(requests, rig.events("response").len(), "seed {seed}");
         exchanges += requests;
     }
-    assert!(exchanges > 400, "only {exchanges} exchanges were parsed");
+    assert!(exchanges > least, "only {exchanges} exchanges were parsed");
     assert_eq!(rig.memory_held(), 0);
 }

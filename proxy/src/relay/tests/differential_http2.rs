@@ -1,6 +1,7 @@
 //! Seeded random HTTP/2 streams, several at once, end the same through Weir as without it.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -188,9 +189,19 @@ const STREAMS: usize = 6;
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn the_peers_cannot_tell() {
     let rig = Rig::new();
-    for seed in 0..60 {
+    compare(&rig, 0..60, async || rig.connect().await).await;
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn nor_can_they_inside_tls() {
+    let scene = tls::Scene::new();
+    compare(&scene.rig, 60..90, async || scene.connect().await).await;
+}
+
+async fn compare(rig: &Rig, seeds: Range<u64>, connect: impl AsyncFn() -> (Peer, Peer)) {
+    for seed in seeds {
         let direct = play(seed, rig.connect_directly().await).await;
-        let relayed = play(seed, rig.connect().await).await;
+        let relayed = play(seed, connect().await).await;
         assert!(direct == relayed, "seed {seed}");
         rig.event("connection").await;
         let resets = direct.iter().filter(|(_, heard)| heard.2.is_err()).count();

@@ -11,6 +11,7 @@ mod peer;
 mod plugins;
 mod rig;
 mod streams;
+mod tls;
 mod tunnels;
 
 pub(crate) use self::peer::{Peer, chunk};

@@ -16,6 +16,7 @@ use crate::net::{Accepted, Network};
 use crate::pipeline::{Exchange, Message, Mode, Needs, Pipeline, Plugin, Request, Stage, Verdict};
 use crate::relay::{Relay, Settings};
 use crate::session::{Direction, End, Event, Peers, Sink, Workload};
+use crate::tls::Interception;
 
 /// Use it in a `#[tokio::test(flavor = "local", start_paused = true)]`.
 pub(crate) struct Rig {
@@ -51,7 +52,22 @@ impl Rig {
         }
     }
 
+    /// With the probe alone, inside TLS too.
+    pub(super) fn intercepting(tls: Interception) -> Self {
+        let probe = Probe::default();
+        let stages = vec![Stage::new("probe", Mode::Enforce, probe.clone())];
+        let pipeline = Pipeline::new(stages, false).unwrap();
+        Self {
+            probe,
+            ..Self::start(pipeline, Limits::default(), Some(tls))
+        }
+    }
+
     pub(crate) fn with(pipeline: Pipeline, limits: Limits) -> Self {
+        Self::start(pipeline, limits, None)
+    }
+
+    fn start(pipeline: Pipeline, limits: Limits, tls: Option<Interception>) -> Self {
         let (clock_holder, dropped) = mpsc::channel();
         let test = std::thread::current().name().unwrap_or_default().to_owned();
         tokio::task::spawn_blocking(move || {
@@ -71,6 +87,7 @@ impl Rig {
             limits,
             events: events.clone(),
             threads: NonZeroUsize::MIN,
+            tls: tls.map(Arc::new),
         };
         let back = TcpListener::bind("127.0.0.1:0").unwrap();
         back.set_nonblocking(true).unwrap();

@@ -1,7 +1,7 @@
 //! Connections that are not HTTP.
 
 use super::*;
-use crate::relay::hello::tests::hello;
+use crate::relay::tls::hello::tests::hello;
 use crate::relay::wire::Ending::{Fin, Reset};
 
 #[tokio::test(flavor = "local", start_paused = true)]

@@ -1,0 +1,7 @@
+//! Interception, between rustls's own client and server.
+
+mod endings;
+mod handshakes;
+mod peers;
+
+pub(super) use self::peers::Scene;

@@ -1,0 +1,144 @@
+//! TLS: reads the name in a client's hello, and steps inside the connection if that is listed.
+//!
+//! Upstream's handshake comes first, so a client is answered only for a server that has proved its
+//! name. After both, the wires carry plain text, and nothing else in the relay knows the difference.
+
+mod configs;
+mod failure;
+pub(crate) mod hello;
+mod session;
+
+use std::future::poll_fn;
+use std::task::{Poll, ready};
+
+use rustls::pki_types::ServerName;
+use tokio::time::timeout;
+
+pub(super) use self::configs::Configs;
+use self::failure::Failure;
+pub(super) use self::failure::explain;
+use self::hello::Hello;
+pub(super) use self::session::Session;
+use super::backlog::ENOUGH;
+use super::link::Legs;
+use super::wire::Wire;
+use crate::session::Carried;
+use crate::tls::Interception;
+
+/// What has become of bytes that are not HTTP.
+pub(super) enum Opened {
+    /// They are not TLS, or not for a listed host. None of them is lost.
+    Untouched,
+    /// Both handshakes are done.
+    Inside,
+    /// The connection has ended, and its event says why.
+    Failed,
+}
+
+/// Looks for a ClientHello at the start of the client's input.
+pub(super) async fn open(legs: &Legs) -> Opened {
+    let link = &legs.link;
+    if legs.client.tls().is_some() {
+        return Opened::Untouched;
+    }
+    let Some(hello) = read_hello(legs).await else {
+        return Opened::Untouched;
+    };
+    link.closed.borrow_mut().sni.clone_from(&hello.name);
+    let listed = link.settings().tls.as_deref().and_then(|interception| {
+        let address = link.peers.destination.ip();
+        let name = interception.scope.name(hello.name.as_deref(), address)?;
+        Some((interception, name))
+    });
+    let Some((interception, name)) = listed else {
+        return Opened::Untouched;
+    };
+    link.closed.borrow_mut().intercepted = true;
+    match intercept(legs, interception, name, hello.protocols).await {
+        Ok(()) => Opened::Inside,
+        Err(failure) => {
+            link.carried_as(Carried::Failed);
+            failure.conclude(legs).await;
+            Opened::Failed
+        }
+    }
+}
+
+async fn read_hello(legs: &Legs) -> Option<Hello> {
+    if legs.client.input().is_empty() {
+        read_more(legs).await?;
+    }
+    let whole = async {
+        loop {
+            if let Poll::Ready(hello) = Hello::read(&legs.client.input()) {
+                return hello;
+            }
+            read_more(legs).await?;
+        }
+    };
+    // Another protocol may begin as a hello does, and wait for an answer.
+    let patience = legs.link.settings().timeouts.connect;
+    timeout(patience, whole).await.ok()?
+}
+
+/// `None` if upstream speaks first, or either peer closes.
+async fn read_more(legs: &Legs) -> Option<usize> {
+    poll_fn(|cx| {
+        if legs.link.settings().tls.is_none() {
+            legs.forward(cx);
+        }
+        if !legs.upstream.input().is_empty() || legs.upstream.poll_read(cx, ENOUGH).is_ready() {
+            return Poll::Ready(None);
+        }
+        legs.client.poll_read(cx, ENOUGH).map(Result::ok)
+    })
+    .await
+}
+
+async fn intercept(
+    legs: &Legs,
+    interception: &Interception,
+    name: ServerName<'static>,
+    protocols: Vec<Vec<u8>>,
+) -> Result<(), Failure> {
+    let Legs {
+        client,
+        upstream,
+        link,
+    } = legs;
+    let patience = link.settings().timeouts.connect;
+    let configs = link.shares.tls.get_or_init(|| Configs::new(interception));
+    let configs = configs.as_ref().map_err(|error| error.clone())?;
+
+    upstream.start_tls(configs.towards_upstream(name.clone(), protocols)?);
+    tokio::select! {
+        biased;
+        done = timeout(patience, handshake(upstream)) => {
+            done.map_err(|_| Failure::UpstreamSilent)?.ok_or(Failure::Upstream)?;
+        }
+        () = client.failed() => return Err(Failure::ClientReset),
+    }
+
+    let protocol = upstream.tls().and_then(|session| session.protocol());
+    let leaf = interception.authority.leaf(&name)?;
+    client.start_tls(configs.towards_client(leaf, protocol)?);
+    let done = timeout(patience, handshake(client)).await;
+    done.map_err(|_| Failure::ClientSilent)?
+        .ok_or(Failure::Client)
+}
+
+/// `None` if it fails. The wire and its session then say how.
+async fn handshake(wire: &Wire) -> Option<()> {
+    poll_fn(|cx| {
+        loop {
+            wire.seal();
+            ready!(wire.poll_flush(cx));
+            if wire.tls().is_some_and(|session| session.is_established()) {
+                return Poll::Ready(Some(()));
+            } else if ready!(wire.poll_receive(cx, ENOUGH)).is_err() {
+                return Poll::Ready(None);
+            }
+        }
+    })
+    .await
+}
