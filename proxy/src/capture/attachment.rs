@@ -14,6 +14,7 @@ use super::cgroup::{Monitor, State};
 use super::programs::{Failure, Links, Programs, describe};
 use super::sites::Sites;
 use super::target::{Lifetime, Target};
+use super::trust::{Injection, Injector};
 use super::{Context, process_name, survey};
 use crate::error::Error;
 use crate::session::Event;
@@ -26,6 +27,8 @@ pub(super) struct Attachment {
     /// Empty once redirecting has stopped.
     redirectors: RefCell<Links>,
     _followers: Links,
+    /// Lasts as long as the redirecting.
+    trust: RefCell<Option<Injection>>,
     sites: Sites,
     watch: Option<WatchDescriptor>,
     /// Signalled when the cgroup has gained a child.
@@ -42,6 +45,7 @@ impl Attachment {
         slot: u32,
         programs: &mut Programs,
         context: &Rc<Context>,
+        injector: Option<&Injector>,
     ) -> Result<Self, Error> {
         let failed = |error: Failure| target.refusal(describe(&*error));
         let followers = programs.attach_followers(&target.cgroup).map_err(failed)?;
@@ -61,6 +65,7 @@ impl Attachment {
             target,
             redirectors: RefCell::new(redirectors),
             _followers: followers,
+            trust: RefCell::default(),
             stranger: Notify::new(),
             is_sandboxed: Cell::new(false),
         };
@@ -74,6 +79,10 @@ impl Attachment {
             let reason = format!("cannot listen in its network namespace: {error}");
             attachment.target.refusal(reason)
         })?;
+        if let Some(injector) = injector {
+            let injection = injector.inject(&attachment.target)?;
+            attachment.trust.replace(Some(injection));
+        }
         Ok(attachment)
     }
 
@@ -164,6 +173,9 @@ impl Attachment {
                     "cannot listen: {error}"
                 );
             }
+            if must_scan && let Some(trust) = &*self.trust.borrow() {
+                trust.refresh();
+            }
             if (before, state) == (State::Empty, State::Populated) {
                 self.look_for_older_connections();
             }
@@ -210,6 +222,7 @@ impl Attachment {
             // The cgroup keeps its slot past a detach. This fails only if the cgroup is gone.
             let _ = self.context.maps.set_slot(self.target.cgroup.id, 0);
         }
+        self.trust.take();
         !redirectors.is_empty()
     }
 

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::{env, process};
 
 use nix::sys::resource::{Resource, rlim_t, setrlimit};
@@ -15,6 +16,7 @@ use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use super::cgroup::{self, Cgroup};
 use super::host::Host;
 use super::target::{Lifetime, Target};
+use super::trust::{Enclosure, ExtraCertificates};
 use crate::error::Error;
 
 /// A cgroup for one command. Dropping it removes it, and leaves alive what is still in it.
@@ -24,6 +26,8 @@ pub(crate) struct Scratch {
     parent: PathBuf,
     user: Option<Caller>,
     open_files: (rlim_t, rlim_t),
+    enclosure: Option<Arc<Enclosure>>,
+    extra_certificates: Option<ExtraCertificates>,
 }
 
 impl Scratch {
@@ -36,9 +40,12 @@ impl Scratch {
             ))
         };
         let parent = host.cgroup_of(process::id()).map_err(failed)?;
-        remove_abandoned(&parent);
+        for path in abandoned(&parent) {
+            // The kernel refuses while it has a process.
+            let _ = fs::remove_dir(path);
+        }
         // A Weir in another pid namespace may have the same pid.
-        let mut names = (0..).map(|serial| format!("{PREFIX}{}-{serial}", process::id()));
+        let mut names = (0..).map(|serial| format!("{}{serial}", own_prefix()));
         let path = loop {
             let path = parent.join(names.next().unwrap_or_default());
             match fs::create_dir(&path) {
@@ -51,28 +58,14 @@ impl Scratch {
             parent,
             user,
             open_files: host.open_files,
+            enclosure: None,
+            extra_certificates: None,
         })
     }
 
-    /// The cgroup as a workload, named after `program`.
-    pub(crate) fn target(&self, program: &OsStr) -> Result<Target, Error> {
-        let name = Path::new(program).file_name().unwrap_or(program);
-        Target::open(
-            &self.path,
-            Some(name.to_string_lossy().into()),
-            None,
-            Lifetime::Cgroup,
-        )
-    }
-
-    /// Starts `command` in the cgroup, with `blocked` as its signal mask, and otherwise as if Weir and
-    /// sudo were not there.
-    pub(crate) fn spawn(&self, mut command: Command, blocked: SigSet) -> io::Result<Child> {
-        let members = File::options()
-            .write(true)
-            .open(self.path.join("cgroup.procs"))?;
-        let (user, (soft, hard)) = (self.user.clone(), self.open_files);
-        if let Some(account) = user.as_ref().and_then(|user| user.account.as_ref()) {
+    /// Gives `command` the environment that it would have had without sudo.
+    pub(crate) fn restore_environment(&self, command: &mut Command) {
+        if let Some(account) = self.user.as_ref().and_then(|user| user.account.as_ref()) {
             command
                 .env("HOME", &account.dir)
                 .env("SHELL", &account.shell);
@@ -80,7 +73,7 @@ impl Scratch {
                 .env("USER", &account.name)
                 .env("LOGNAME", &account.name);
         }
-        if user.is_some() {
+        if self.user.is_some() {
             for name in [
                 "SUDO_UID",
                 "SUDO_GID",
@@ -91,6 +84,50 @@ impl Scratch {
                 command.env_remove(name);
             }
         }
+    }
+
+    /// Gives `command` a mount namespace of its own, for `certificate` to be injected into, and
+    /// names the certificate to Node.
+    pub(crate) fn enclose(
+        &mut self,
+        command: &mut Command,
+        certificate: &str,
+    ) -> Result<(), Error> {
+        let enclosure = Enclosure::new(command).map_err(|error| {
+            Error::new(format!(
+                "cannot make a mount namespace for the command: {error}"
+            ))
+            .help("leave out --inject-trust, and give it the output of `weir ca` yourself")
+        })?;
+        let extra = ExtraCertificates::give(command, certificate, self.user.as_ref());
+        self.extra_certificates = Some(extra.map_err(|error| {
+            Error::new(format!(
+                "cannot write the file for NODE_EXTRA_CA_CERTS: {error}"
+            ))
+            .help("/tmp must be writable")
+        })?);
+        self.enclosure = Some(Arc::new(enclosure));
+        Ok(())
+    }
+
+    /// The cgroup as a workload, named after `program`.
+    pub(crate) fn target(&self, program: &OsStr) -> Result<Target, Error> {
+        let name = Path::new(program).file_name().unwrap_or(program);
+        let name = Some(name.to_string_lossy().into());
+        Ok(Target {
+            enclosure: self.enclosure.clone(),
+            ..Target::open(&self.path, name, None, Lifetime::Cgroup)?
+        })
+    }
+
+    /// Starts `command` in the cgroup, with `blocked` as its signal mask, and otherwise as if Weir and
+    /// sudo were not there.
+    pub(crate) fn spawn(&self, mut command: Command, blocked: SigSet) -> io::Result<Child> {
+        let members = File::options()
+            .write(true)
+            .open(self.path.join("cgroup.procs"))?;
+        let (user, (soft, hard)) = (self.user.clone(), self.open_files);
+        let enclosure = self.enclosure.clone();
 
         // Weir may have inherited an ignored SIGCHLD, and would then never learn of the command's end.
         // SAFETY: the default disposition runs no code.
@@ -102,6 +139,9 @@ impl Scratch {
                 unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
             }
             (&members).write_all(b"0")?;
+            if let Some(enclosure) = &enclosure {
+                enclosure.enter()?;
+            }
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
             if let Some(user) = &user {
                 setgroups(&user.groups)?;
@@ -142,10 +182,10 @@ impl Drop for Scratch {
 
 /// Who ran sudo.
 #[derive(Clone)]
-struct Caller {
-    uid: Uid,
-    gid: Gid,
-    groups: Vec<Gid>,
+pub(super) struct Caller {
+    pub(super) uid: Uid,
+    pub(super) gid: Gid,
+    pub(super) groups: Vec<Gid>,
     account: Option<User>,
 }
 
@@ -184,17 +224,20 @@ impl Caller {
     }
 }
 
-/// Removes the cgroups that killed Weirs have left. The kernel refuses while one has a process.
-fn remove_abandoned(parent: &Path) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let owner = name
-            .to_str()
-            .and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
-        if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
-            let _ = fs::remove_dir(entry.path());
-        }
-    }
+/// How the name starts of what this Weir makes for its command.
+pub(super) fn own_prefix() -> String {
+    format!("{PREFIX}{}-", process::id())
+}
+
+/// What killed Weirs have left in `directory`.
+pub(super) fn abandoned(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| {
+        let name = path.file_name().and_then(OsStr::to_str);
+        let owner = name.and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
+        let pid = owner.and_then(|(pid, _)| pid.parse::<u32>().ok());
+        pid.is_some_and(|pid| !Path::new(&format!("/proc/{pid}")).exists())
+    })
 }
 
 const PREFIX: &str = "weir-exec-";

@@ -67,27 +67,38 @@ impl Host {
 /// A line of `/proc/self/mountinfo`.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Mount {
+    pub(super) id: u64,
     /// What part of the file system is mounted.
     pub(super) root: PathBuf,
     pub(super) point: PathBuf,
+    /// Whether what is mounted below it is also mounted below its peers.
+    pub(super) is_shared: bool,
     pub(super) kind: String,
+    pub(super) source: String,
 }
 
 impl Mount {
     pub(super) fn all() -> io::Result<Vec<Self>> {
-        let table = fs::read("/proc/self/mountinfo")?;
-        Ok(table
-            .split(|&byte| byte == b'\n')
-            .filter_map(Self::parse)
-            .collect())
+        Ok(Self::parse_all(&fs::read("/proc/self/mountinfo")?))
+    }
+
+    pub(super) fn parse_all(table: &[u8]) -> Vec<Self> {
+        let lines = table.split(|&byte| byte == b'\n');
+        lines.filter_map(Self::parse).collect()
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
-        let mut fields = line.split(|&byte| byte == b' ').skip(3);
+        let mut fields = line.split(|&byte| byte == b' ');
         Some(Self {
-            root: unescape(fields.next()?),
+            id: str::from_utf8(fields.next()?).ok()?.parse().ok()?,
+            root: unescape(fields.nth(2)?),
             point: unescape(fields.next()?),
-            kind: String::from_utf8_lossy(fields.skip_while(|field| *field != b"-").nth(1)?).into(),
+            is_shared: (fields.by_ref().take_while(|field| *field != b"-"))
+                .filter(|field| field.starts_with(b"shared:"))
+                .count()
+                > 0,
+            kind: String::from_utf8_lossy(fields.next()?).into(),
+            source: String::from_utf8_lossy(fields.next()?).into(),
         })
     }
 }
@@ -175,9 +186,12 @@ mod tests {
     fn a_mount_may_have_optional_fields_and_escapes() {
         let line = br"36 35 0:29 /pods /mnt/my\040cgroups rw shared:1 master:2 - cgroup2 none rw";
         let mount = Mount {
+            id: 36,
             root: "/pods".into(),
             point: "/mnt/my cgroups".into(),
+            is_shared: true,
             kind: "cgroup2".into(),
+            source: "none".into(),
         };
         assert_eq!(Mount::parse(line), Some(mount));
     }

@@ -27,6 +27,7 @@ mod sockets;
 mod survey;
 mod syscall;
 mod target;
+pub(crate) mod trust;
 mod upstream;
 
 use std::cell::RefCell;
@@ -46,6 +47,7 @@ use programs::Programs;
 pub(crate) use target::{Selector, Target};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
+use trust::Injector;
 use weir_common::{Caller, MAX_FLOWS, MAX_WORKLOADS};
 
 use crate::config::CaptureConfig;
@@ -59,6 +61,8 @@ pub(crate) struct Settings<'a> {
     /// How many connections one workload may have open.
     pub(crate) connections: usize,
     pub(crate) state_directory: &'a Path,
+    /// The certificate, in PEM, that workloads are made to trust.
+    pub(crate) trust: Option<&'a str>,
     pub(crate) events: Events,
     /// Takes each redirected connection.
     pub(crate) serve: Box<dyn Fn(Accepted)>,
@@ -70,6 +74,8 @@ pub(crate) struct Capture {
     context: Rc<Context>,
     workloads: Rc<Workloads>,
     _tasks: [Task; 3],
+    /// Last, because dropping it waits, and nothing may be redirected meanwhile.
+    injector: Option<Injector>,
 }
 
 impl Capture {
@@ -110,6 +116,7 @@ impl Capture {
             context,
             workloads,
             _tasks: [notices, births, Task::spawn(feeds.log.forward())],
+            injector: settings.trust.map(Injector::new),
         })
     }
 
@@ -134,6 +141,7 @@ impl Capture {
                 slot,
                 &mut self.programs,
                 &self.context,
+                self.injector.as_ref(),
             )?);
         }
 

@@ -10,6 +10,7 @@ use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
 use super::cgroup::{self, Cgroup};
 use super::container::{Container, Containers};
 use super::host::{Host, Mount};
+use super::trust::Enclosure;
 use crate::error::Error;
 use crate::session::Workload;
 
@@ -27,6 +28,8 @@ pub(crate) struct Target {
     pub(super) cgroup: Cgroup,
     pub(super) workload: Arc<Workload>,
     pub(super) lifetime: Lifetime,
+    /// The mount namespace of a command that has yet to start.
+    pub(super) enclosure: Option<Arc<Enclosure>>,
 }
 
 /// How long a workload lasts.
@@ -94,6 +97,7 @@ impl Target {
             cgroup,
             workload: Arc::new(workload),
             lifetime,
+            enclosure: None,
         })
     }
 

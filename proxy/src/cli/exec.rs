@@ -43,7 +43,11 @@ impl Exec {
             let signals =
                 Signals::take(&[SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
             let mut plan = Plan::new(self.options, registry)?;
-            let scratch = Scratch::create(&plan.host)?;
+            let mut scratch = Scratch::create(&plan.host)?;
+            scratch.restore_environment(&mut command);
+            if let Some(certificate) = plan.injected_certificate() {
+                scratch.enclose(&mut command, certificate)?;
+            }
             plan.targets.push(scratch.target(program)?);
             let proxy = plan.start(Destination::Stderr)?;
 
@@ -96,4 +100,5 @@ fn cannot_run(program: &OsString, error: &io::Error) -> Error {
 const EXAMPLES: &str = "\
 Examples:
   sudo weir exec -- python agent.py
+  sudo weir exec --intercept '*' --inject-trust -- python agent.py
   sudo -E weir exec --log-format json --log-file events.jsonl -- node agent.js";

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use diagnostics::Diagnostics;
 
+use crate::capture::trust::helper;
 use crate::config::Registry;
 use crate::error::Error;
 
@@ -35,6 +36,12 @@ enum Command {
 
 /// Does what the process's arguments ask, with the plugins of `registry` on offer.
 pub(crate) fn main(registry: Registry) -> ExitCode {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == helper::SUBCOMMAND)
+    {
+        return helper::main();
+    }
     let command = Arguments::parse().command;
     let diagnostics = Diagnostics::start();
     let result: Result<ExitCode, Error> = match command {

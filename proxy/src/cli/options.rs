@@ -33,6 +33,10 @@ pub(super) struct Options {
     #[arg(long, value_name = "HOST")]
     pub(super) intercept: Vec<HostPattern>,
 
+    /// Add Weir's CA to the workload's certificate bundles, for as long as it is captured
+    #[arg(long)]
+    pub(super) inject_trust: bool,
+
     /// How events are written
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     pub(super) log_format: Format,

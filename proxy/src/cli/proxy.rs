@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, LocalOptions};
 use super::options::Options;
 use super::signals::Signals;
 use crate::capture::{self, Capture, Host, Target};
-use crate::config::{Config, Registry};
+use crate::config::{Config, Registry, Trust};
 use crate::error::Error;
 use crate::output::{Destination, Log, LogOptions};
 use crate::pipeline::Pipeline;
@@ -18,13 +18,14 @@ use crate::relay::{self, Relay};
 use crate::session::{Event, Sink};
 use crate::tls::Interception;
 
-/// All that can be checked before anything is changed.
+/// All that can be checked before any workload is touched.
 pub(super) struct Plan {
     pub(super) host: Host,
     pub(super) targets: Vec<Target>,
     options: Options,
     config: Config,
     pipeline: Pipeline,
+    tls: Option<Arc<Interception>>,
 }
 
 impl Plan {
@@ -36,16 +37,36 @@ impl Plan {
             .transpose()?
             .unwrap_or_default();
         config.tls.intercept.extend_from_slice(&options.intercept);
+        if options.inject_trust {
+            config.tls.trust = Trust::Inject;
+        }
+        if config.tls.trust == Trust::Inject && config.tls.intercept.is_empty() {
+            return Err(
+                Error::usage("there is no trust to inject: no host is intercepted")
+                    .help("name hosts with --intercept or `tls.intercept`; '*' is all of them"),
+            );
+        }
         let pipeline = config.pipeline(registry, options.content)?;
         let host = Host::prepare()?;
         let targets = Target::resolve(&options.selectors(), &host)?;
+        let tls = Interception::load(&config.tls, &options.state_dir)?.map(Arc::new);
         Ok(Self {
             host,
             targets,
             options,
             config,
             pipeline,
+            tls,
         })
+    }
+
+    /// The certificate that workloads are made to trust, if they are.
+    pub(super) fn injected_certificate(&self) -> Option<&str> {
+        let tls = self
+            .tls
+            .as_ref()
+            .filter(|_| self.config.tls.trust == Trust::Inject)?;
+        Some(tls.authority.certificate())
     }
 
     /// Attaches to the targets. Events go to `destination` unless there is a `--log-file`.
@@ -58,15 +79,16 @@ impl Plan {
                 .clone()
                 .map_or(destination, Destination::File),
         })?;
+        let trust = self.injected_certificate().map(str::to_owned);
         let Self {
             targets,
             options,
             config,
             pipeline,
+            tls,
             ..
         } = self;
         warn_of_rewriters(&pipeline);
-        let tls = Interception::load(&config.tls, &options.state_dir)?.map(Arc::new);
 
         let relay = Relay::start(relay::Settings {
             pipeline: Arc::new(pipeline),
@@ -83,6 +105,7 @@ impl Plan {
             config: &config.capture,
             connections: config.limits.connections,
             state_directory: &options.state_dir,
+            trust: trust.as_deref(),
             events: log.clone(),
             serve: Box::new(move |accepted| server.serve(accepted)),
         })?;

@@ -1,0 +1,90 @@
+//! Makes a workload trust Weir's CA, by mounting a copy over each of its certificate bundles.
+//!
+//! The workload's files may hang whoever touches them. So only a [`helper`] process does, and only a
+//! thread of the workload's own, its [`follower`], waits for that.
+
+mod enclosure;
+mod follower;
+pub(crate) mod helper;
+mod job;
+mod journal;
+mod node;
+mod program;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle, Thread};
+
+pub(super) use enclosure::Enclosure;
+use follower::Follower;
+pub(super) use node::ExtraCertificates;
+
+use super::target::Target;
+use crate::error::Error;
+
+/// Injects one CA into workloads. Dropping it waits until each [`Injection`] is undone.
+pub(super) struct Injector {
+    certificate: Arc<str>,
+    followers: RefCell<Vec<(Injection, JoinHandle<()>)>>,
+}
+
+impl Injector {
+    pub(super) fn new(certificate: &str) -> Self {
+        Self {
+            certificate: certificate.into(),
+            followers: RefCell::default(),
+        }
+    }
+
+    /// Injects into what `target` runs now, and from then on into what it starts.
+    pub(super) fn inject(&self, target: &Target) -> Result<Injection, Error> {
+        let is_over = Arc::<AtomicBool>::default();
+        let follower = Follower::start(target, &self.certificate, &is_over)?;
+        let thread = thread::Builder::new()
+            .name("weir-trust".into())
+            .spawn(|| follower.follow())
+            .map_err(|error| target.refusal(error))?;
+        let injection = || Injection {
+            follower: thread.thread().clone(),
+            is_over: Arc::clone(&is_over),
+        };
+        let (kept, given) = (injection(), injection());
+        let mut followers = self.followers.borrow_mut();
+        followers.retain(|(_, thread)| !thread.is_finished());
+        followers.push((kept, thread));
+        Ok(given)
+    }
+}
+
+impl Drop for Injector {
+    fn drop(&mut self) {
+        // All are told before any is waited for, so that their deadlines run together.
+        let (injections, threads): (Vec<_>, Vec<_>) = self.followers.take().into_iter().unzip();
+        drop(injections);
+        for thread in threads {
+            // The panic hook has said why.
+            let _ = thread.join();
+        }
+    }
+}
+
+/// The CA in one workload. Dropping it starts to take the CA out, and does not wait.
+pub(super) struct Injection {
+    follower: Thread,
+    is_over: Arc<AtomicBool>,
+}
+
+impl Injection {
+    /// Looks for new processes now, rather than within a second.
+    pub(super) fn refresh(&self) {
+        self.follower.unpark();
+    }
+}
+
+impl Drop for Injection {
+    fn drop(&mut self) {
+        self.is_over.store(true, Ordering::Relaxed);
+        self.follower.unpark();
+    }
+}
