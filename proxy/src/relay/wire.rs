@@ -113,6 +113,28 @@ impl Wire {
         }
     }
 
+    /// Like [`pass`](Self::pass), but what `to`'s socket takes at once is neither queued nor copied.
+    pub(super) fn send_ahead(&self, to: &Self, most: usize) {
+        let input = self.input();
+        let unsent = input.get(self.passed.get()..most.min(input.len()));
+        if let Some(unsent @ [_, ..]) = unsent
+            && to.backlog.is_empty()
+            && to.tls.get().is_none()
+            && !to.is_broken()
+        {
+            match (&*SockRef::from(&to.socket)).write(unsent) {
+                Ok(count) => {
+                    to.backlog.add_bytes(count);
+                    to.backlog.take(count);
+                    self.passed.update(|passed| passed + count);
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => to.write_error.set(Some(error.kind())),
+            }
+        }
+        self.pass(to, most);
+    }
+
     pub(super) fn passed(&self) -> usize {
         self.passed.get()
     }

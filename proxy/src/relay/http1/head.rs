@@ -12,17 +12,23 @@ pub(super) fn is_ambiguous(head: &[u8]) -> bool {
 }
 
 /// The length of a request's body, if that is beyond doubt without a parse.
-pub(super) fn plain_length(head: &[u8]) -> Option<usize> {
+pub(super) fn plain_length(head: &[u8]) -> Option<u64> {
     let mut length = None;
     for line in lines(head) {
         if let Some(digits) = value(line, "content-length") {
-            let number = str::from_utf8(digits).ok()?.parse().ok();
-            length = Some(number.filter(|_| length.is_none())?);
+            length = Some(decimal(digits).filter(|_| length.is_none())?);
         } else if value(line, "transfer-encoding").is_some() {
             return None;
         }
     }
     length.or(Some(0))
+}
+
+/// Digits alone, and too few to overflow.
+pub(super) fn decimal(digits: &[u8]) -> Option<u64> {
+    let is_plain = (1..=18).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
+    let add = |number, digit: &u8| number * 10 + u64::from(digit - b'0');
+    is_plain.then(|| digits.iter().fold(0, add))
 }
 
 /// The head as hyper is to parse it. Servers accept targets that hyper's `Uri` does not, such as

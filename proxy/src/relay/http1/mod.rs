@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, UPGRADE};
-use http::{HeaderMap, HeaderName, Method, StatusCode, Version, request};
+use http::{HeaderMap, HeaderName, Method, StatusCode, Version};
 use socket2::SockRef;
 use tokio::time::timeout;
 
 use self::drive::{Answer, State};
-use self::parse::Framing;
+use self::parse::{Framing, Request, Response};
 use self::pipe::{Message, Role};
 use super::backlog::ENOUGH;
 use super::exchange::{RequestBody, ResponseBody, Stop, Transit, expects_continue};
@@ -69,7 +69,8 @@ pub(super) async fn exchange(legs: &Legs, watchdog: &mut Watchdog, length: usize
         .then(|| head::plain_length(&client.input()[..length]))
         .flatten();
     if let Some(body) = body {
-        client.pass(upstream, length.saturating_add(body));
+        let body = usize::try_from(body).unwrap_or(usize::MAX);
+        client.send_ahead(upstream, length.saturating_add(body));
         step_aside(upstream).await;
     }
     let state = State::default();
@@ -119,13 +120,24 @@ fn open<'a>(
     let pipeline = &link.settings().pipeline;
     let forwarded = client.passed().min(length);
     let bytes = client.take(length);
-    let parsed =
-        parse::request(bytes.clone()).or_else(|| parse::request(head::with_plain_target(&bytes)));
+    let parsed = parse::request(&bytes);
     // hyper rejects lengths that differ, so a request that it gives a length has only that one.
-    if !matches!(parsed, Some((_, Framing::Length(_)))) && head::is_ambiguous(&bytes) {
+    let has_length = matches!(
+        parsed,
+        Some(Request {
+            framing: Framing::Length(_),
+            ..
+        })
+    );
+    if !has_length && head::is_ambiguous(&bytes) {
         return Err(Next::Refuse(Refusal::AmbiguousLength));
     }
-    let Some((parts, framing)) = parsed else {
+    let Some(Request {
+        head,
+        version,
+        framing,
+    }) = parsed
+    else {
         if pipeline.holds() {
             return Err(Next::Refuse(Refusal::Malformed));
         }
@@ -135,16 +147,16 @@ fn open<'a>(
     };
     let body = RequestBody::plan(
         pipeline,
-        &parts.headers,
+        &head.headers,
         matches!(framing, Framing::Length(0)),
     );
-    let role = match expects_continue(&parts.headers) {
+    let role = match expects_continue(&head.headers) {
         true => Role::ExpectantRequest,
         false => Role::Request,
     };
     state
         .may_outlive_denial
-        .set(pipeline.enforces() && keeps_alive(&parts));
+        .set(pipeline.enforces() && keeps_alive(&head, version));
     let message = Message::new(
         role,
         legs,
@@ -152,11 +164,7 @@ fn open<'a>(
         bytes.slice(forwarded..),
         framing,
     );
-    let head = Head {
-        method: parts.method,
-        uri: parts.uri,
-        headers: parts.headers,
-    };
+
     Ok((head, body, message))
 }
 
@@ -188,10 +196,14 @@ async fn read_response<'a>(
         state.is_yielding.set(true);
         step_aside(client).await;
     }
-    let (parts, framing) = parse::response(bytes.clone(), method).ok_or(Stop::Broken)?;
-    let is_upgrade = parts.status == StatusCode::SWITCHING_PROTOCOLS
-        || (method == Method::CONNECT && parts.status.is_success());
-    if is_upgrade && link.settings().pipeline.enforces() && lists(&parts.headers, UPGRADE, "h2c") {
+    let Response {
+        status,
+        headers,
+        framing,
+    } = parse::response(&bytes, method).ok_or(Stop::Broken)?;
+    let is_upgrade = status == StatusCode::SWITCHING_PROTOCOLS
+        || (method == Method::CONNECT && status.is_success());
+    if is_upgrade && link.settings().pipeline.enforces() && lists(&headers, UPGRADE, "h2c") {
         // Requests would follow that no plugin sees.
         return Err(Stop::Broken);
     }
@@ -201,7 +213,7 @@ async fn read_response<'a>(
         .set(matches!(framing, Framing::UntilClose));
     let unsent = if holds { bytes } else { Bytes::new() };
     let message = Message::new(Role::Response, legs, &state.response, unsent, framing);
-    let body = ResponseBody::plan(transit, parts.status, &parts.headers).await?;
+    let body = ResponseBody::plan(transit, status, &headers).await?;
     if body.is_event_stream() {
         // Left to itself, the kernel would buffer megabytes for a client that has stopped reading.
         let _ = SockRef::from(upstream.socket()).set_recv_buffer_size(STREAM_RECEIVE_BUFFER);
@@ -232,7 +244,7 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
     poll_fn(|cx| {
         loop {
             if !holds {
-                upstream.pass(client, usize::MAX);
+                upstream.send_ahead(client, usize::MAX);
             }
             // Some servers add a line end to the response before, and clients skip it.
             let blank = upstream
@@ -271,8 +283,8 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
 }
 
 /// Whether the client can be given an answer with a body, and then goes on to another request.
-fn keeps_alive(request: &request::Parts) -> bool {
-    request.version == Version::HTTP_11
+fn keeps_alive(request: &Head, version: Version) -> bool {
+    version == Version::HTTP_11
         && request.method != Method::HEAD
         && !lists(&request.headers, CONNECTION, "close")
 }

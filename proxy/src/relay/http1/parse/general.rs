@@ -13,25 +13,18 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::{Buf, Bytes};
 use http::header::TRANSFER_ENCODING;
-use http::{HeaderMap, Method, Request, Response, request, response};
+use http::{HeaderMap, Method};
 use hyper::body::{Body, Incoming};
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper::service::service_fn;
 use hyper::{client, server};
 use memchr::memchr_iter;
 
-use super::chunked::Chunked;
+use super::{Framing, Request, Response};
+use crate::pipeline::Head;
+use crate::relay::http1::chunked::Chunked;
 
-/// How a body's end is known.
-pub(super) enum Framing {
-    /// This much is left.
-    Length(u64),
-    Chunked(Chunked),
-    UntilClose,
-}
-
-/// Parses a whole request head. `None` if hyper rejects it.
-pub(super) fn request(head: Bytes) -> Option<(request::Parts, Framing)> {
+pub(super) fn request(head: Bytes) -> Option<Request> {
     let mut builder = server::conn::http1::Builder::new();
     builder
         .half_close(true)
@@ -43,22 +36,26 @@ pub(super) fn request(head: Bytes) -> Option<(request::Parts, Framing)> {
         builder.max_headers(count);
     }
     let parsed = Cell::new(None);
-    let service = service_fn(|request: Request<Incoming>| {
+    let service = service_fn(|request: http::Request<Incoming>| {
         parsed.set(Some(request));
-        pending::<Result<Response<String>, Infallible>>()
+        pending::<Result<http::Response<String>, Infallible>>()
     });
     let connection = pin!(builder.serve_connection(Feed::new(head), service));
     let _ = connection.poll(&mut unwoken());
     let (parts, body) = parsed.take()?.into_parts();
     let length = body.size_hint().exact();
-    Some((
-        parts,
-        length.map_or(Framing::Chunked(Chunked::default()), Framing::Length),
-    ))
+    Some(Request {
+        head: Head {
+            method: parts.method,
+            uri: parts.uri,
+            headers: parts.headers,
+        },
+        version: parts.version,
+        framing: length.map_or(Framing::Chunked(Chunked::default()), Framing::Length),
+    })
 }
 
-/// Parses the whole head of the final response to `method`. `None` if hyper rejects it.
-pub(super) fn response(head: Bytes, method: &Method) -> Option<(response::Parts, Framing)> {
+pub(super) fn response(head: Bytes, method: &Method) -> Option<Response> {
     let mut builder = client::conn::http1::Builder::new();
     // Clients accept these, so they must not cost a stream its inspection.
     builder.allow_spaces_after_header_name_in_responses(true);
@@ -73,7 +70,7 @@ pub(super) fn response(head: Bytes, method: &Method) -> Option<(response::Parts,
     let mut connection = pin!(connection);
 
     // hyper takes a response only after a request, whose method decides whether there is a body.
-    let mut request = Request::new(String::new());
+    let mut request = http::Request::new(String::new());
     *request.method_mut() = method.clone();
     let response = sender.send_request(request);
     let _ = connection.as_mut().poll(&mut unwoken());
@@ -85,7 +82,11 @@ pub(super) fn response(head: Bytes, method: &Method) -> Option<(response::Parts,
         None if is_chunked(&parts.headers) => Framing::Chunked(Chunked::default()),
         None => Framing::UntilClose,
     };
-    Some((parts, framing))
+    Some(Response {
+        status: parts.status,
+        headers: parts.headers,
+        framing,
+    })
 }
 
 /// What hyper has in place of a socket.
