@@ -69,7 +69,9 @@ fn connection(peers: &Peers, closed: &Closed, line: &mut Vec<u8>) {
     fields!(line,
         "outcome": Name(closed.outcome.as_str()),
         "reason": closed.reason,
+        "help": closed.help,
         "sni": closed.sni,
+        "intercepted": closed.intercepted.then_some(true),
         "bytes_sent": closed.bytes_sent,
         "bytes_received": closed.bytes_received,
     );

@@ -79,7 +79,9 @@ impl Sink for Log {
         }
         let emit = |line: &mut Vec<u8>| {
             self.encoder.encode(event, line);
-            self.queue.push(Owner::of(event), line);
+            if !line.is_empty() {
+                self.queue.push(Owner::of(event), line);
+            }
             line.clear();
             line.shrink_to(KEPT_LINE_BYTES);
         };

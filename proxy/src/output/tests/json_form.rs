@@ -65,6 +65,20 @@ fn a_connection() {
 }
 
 #[test]
+fn an_intercepted_connection_has_its_help_every_time() {
+    let closed = Closed {
+        help: Some("trust the CA".into()),
+        intercepted: true,
+        ..Closed::default()
+    };
+    for _ in 0..2 {
+        let event = fields(Event::Connection(&peers(), &closed));
+        assert_eq!(event["intercepted"], true);
+        assert_eq!(event["help"], "trust the CA");
+    }
+}
+
+#[test]
 fn a_response_has_all_of_its_request_and_more() {
     let call = call(Some(Protocol::Mcp(tool_call())));
     let mut expected = json!({

@@ -150,6 +150,59 @@ fn traffic_cannot_forge_a_line_or_drive_the_terminal() {
     assert!(line.trim_end().chars().all(is_plain), "{line}");
 }
 
+#[test]
+fn help_is_shown_once_for_each_host_and_workload() {
+    let (agent, mut other, mut elsewhere) = (peers(), peers(), peers());
+    other.workload = Arc::new(Workload {
+        id: "w2".into(),
+        name: "other".into(),
+        container: None,
+    });
+    elsewhere.destination = "192.0.2.9:443".parse().unwrap();
+    let text = Text::new(false);
+    let line = |peers: &Peers, closed: &Closed| {
+        let mut line = Vec::new();
+        text.encode(Event::Connection(peers, closed), time(), &mut line);
+        String::from_utf8(line).unwrap()
+    };
+    let rejected = |host: Option<&str>, help: Option<&str>| Closed {
+        reason: Some("rejected".into()),
+        help: help.map(Into::into),
+        sni: host.map(Into::into),
+        intercepted: true,
+        ..Closed::default()
+    };
+
+    let first = rejected(Some("a.test"), Some("trust it"));
+    assert_eq!(
+        line(&agent, &first),
+        "14:13:20.123  agent        ~ tls        a.test:80                         failed        \
+         rejected  help: trust it\n"
+    );
+    for (peers, host, help, is_shown) in [
+        (&agent, Some("a.test"), Some("trust it"), false),
+        (&elsewhere, Some("a.test"), Some("trust it"), false),
+        (&other, Some("a.test"), Some("trust it"), true),
+        (&agent, Some("b.test"), Some("trust it"), true),
+        (&agent, Some("a.test"), Some("bypass it"), true),
+        (&agent, None, Some("trust it"), true),
+        (&agent, None, Some("trust it"), false),
+        (&elsewhere, None, Some("trust it"), true),
+        (&agent, Some("a.test"), None, true),
+        (&agent, Some("a.test"), None, true),
+    ] {
+        let line = line(peers, &rejected(host, help));
+        assert_eq!(!line.is_empty(), is_shown, "{host:?} {help:?}");
+    }
+
+    // Its memory is bounded, and no new host goes unmentioned for that.
+    for number in 0..5000 {
+        let closed = rejected(Some(&format!("{number}.test")), Some("trust it"));
+        assert_ne!(line(&agent, &closed), "");
+    }
+    assert_ne!(line(&agent, &first), "");
+}
+
 fn render(colour: bool, events: &[Event<'_>]) -> String {
     let (text, mut lines) = (Text::new(colour), Vec::new());
     for event in events {

@@ -37,17 +37,17 @@ impl<'a> Row<'a> {
     }
 
     fn connection(peers: &'a Peers, closed: &Closed) -> Self {
-        let (kind, outcome, style) = match closed.outcome {
-            Carried::Http => ("tcp", "closed", Style::Dim),
-            Carried::Tunnel if closed.sni.is_some() => ("tls", "tunnelled", Style::Plain),
-            Carried::Tunnel => ("tcp", "tunnelled", Style::Plain),
-            Carried::Refused | Carried::Failed => ("tcp", closed.outcome.as_str(), Style::Bad),
+        let is_tls = closed.intercepted || closed.sni.is_some();
+        let (outcome, style) = match closed.outcome {
+            Carried::Http => ("closed", Style::Dim),
+            Carried::Tunnel => ("tunnelled", Style::Plain),
+            Carried::Refused | Carried::Failed => (closed.outcome.as_str(), Style::Bad),
         };
         let (sent, received) = (closed.bytes_sent, closed.bytes_received);
         let mut row = Self {
             workload: &peers.workload.name,
             mark: '~',
-            kind,
+            kind: if is_tls { "tls" } else { "tcp" },
             kind_style: Style::Dim,
             subject: match &closed.sni {
                 Some(name) => format!("{name}:{}", peers.destination.port()),
@@ -66,6 +66,10 @@ impl<'a> Row<'a> {
             row.amount = format!("↑{} ↓{}", units::bytes(sent), units::bytes(received));
         }
         row.note(closed.reason.clone(), Style::Warning);
+        row.note(
+            closed.help.as_ref().map(|help| format!("help: {help}")),
+            Style::Bold,
+        );
         row
     }
 

@@ -1,12 +1,14 @@
 //! The text form of events: one aligned line each, for people. Programs read the JSON form.
 
 mod describe;
+mod repeats;
 mod row;
 mod units;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::SystemTime;
 
+use repeats::Repeats;
 use row::{Line, Row, Style};
 
 use crate::session::Event;
@@ -15,6 +17,7 @@ pub(super) struct Text {
     colour: bool,
     /// The longest name so far. Workloads are attached before they talk, so it settles early.
     workload_width: AtomicUsize,
+    repeats: Repeats,
 }
 
 impl Text {
@@ -22,10 +25,15 @@ impl Text {
         Self {
             colour,
             workload_width: AtomicUsize::new("weir".len()),
+            repeats: Repeats::default(),
         }
     }
 
+    /// Appends a line, unless it would only repeat advice.
     pub(super) fn encode(&self, event: Event<'_>, time: SystemTime, output: &mut Vec<u8>) {
+        if self.repeats.is_repeat(event) {
+            return;
+        }
         let row = Row::of(event);
         let width = row.workload.chars().count().min(MAX_WORKLOAD_WIDTH);
         let width = width.max(self.workload_width.fetch_max(width, Relaxed));

@@ -104,5 +104,5 @@ pub(super) fn brief(text: &str, characters: usize) -> String {
 }
 
 const GAP: usize = 2;
-/// Room for a reason with its fix.
-const MAX_CELL: usize = 300;
+/// Room for a fix that names a host.
+const MAX_CELL: usize = 500;
