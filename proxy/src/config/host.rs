@@ -81,12 +81,16 @@ impl FromStr for HostPattern {
         }
         let after_scheme = text.split_once("://").map(|(_, rest)| rest);
         let authority = after_scheme.unwrap_or(text).split('/').next();
-        let (host, port) = split_port(authority.unwrap_or_default());
+        let (host, _) = split_port(authority.unwrap_or_default());
         let is_address = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-        let has_path = text.contains('/') && !is_address;
-        let has_port = port.is_some() || split_port(text).1.is_some();
+        // After a bare address, a slash begins a prefix length and not a path.
+        let host = if is_address && after_scheme.is_none() {
+            split_port(text).0
+        } else {
+            host
+        };
 
-        if after_scheme.is_some() || has_path || has_port {
+        if host != text {
             if !is_address && host != "*" {
                 Self::parse_name(host)?;
             }

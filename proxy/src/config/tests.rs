@@ -28,6 +28,21 @@ fn every_key_is_read() {
     assert_eq!((config.timeouts, config.limits), (timeouts, limits));
     assert_eq!(config.capture.loopback, [11434, 8080]);
     assert_eq!(config.capture.exclude.len(), 2);
+    let tls = TlsConfig {
+        intercept: vec![
+            HostPattern::Below(".a.test".into()),
+            HostPattern::Network([10, 0, 0, 0].into(), 8),
+        ],
+        bypass: vec![HostPattern::Name("b.a.test".into())],
+        upstream_ca: vec!["ca.pem".into(), "/etc/ca.pem".into()],
+        trust: Trust::Inject,
+        ca: Some(CaFiles {
+            certificate: "tls.crt".into(),
+            key: "tls.key".into(),
+        }),
+        quic: tls::Quic::Allow,
+    };
+    assert_eq!(config.tls, tls);
 }
 
 #[test]
@@ -45,6 +60,7 @@ fn the_way_a_file_is_saved_changes_nothing() {
             (plain.timeouts, plain.limits)
         );
         assert_eq!(config.capture, plain.capture);
+        assert_eq!(config.tls, plain.tls);
     }
 }
 
@@ -102,6 +118,14 @@ fn a_mistake_has_its_file_its_line_and_a_fix() {
     );
     for (text, line, words) in [
         ("\ntimeout: {}", 2, "did you mean `timeouts`?"),
+        ("tls:\n  intercept: ['a.test:443']", 2, "\"a.test\" matches"),
+        ("tls:\n  intercept: [*.a.test]", 2, "quotes"),
+        ("tls:\n  intercept:\n    - *\n", 3, "quotes"),
+        ("tls: {trust: injected}", 1, "did you mean `inject`?"),
+        ("tls: {quic: false}", 1, "`refuse`"),
+        ("tls: {ca: {key: a}}", 1, "both `certificate` and `key`"),
+        ("tls: {ca: ca.pem}", 1, "`certificate: VALUE`"),
+        ("tls: {upstream_ca: ['-----BEGIN']}", 1, "found PEM text"),
         ("Limits: {}", 1, "did you mean `limits`?"),
         (
             "zzz: 1",
@@ -369,4 +393,11 @@ limits:
   memory: 2Gi
   connections: 10_000
 capture: {exclude: [10.0.0.0/8, :5432], loopback: [11434, '8080']}
+tls:
+  intercept: ['*.A.test', 10.0.0.0/8]
+  bypass: [b.a.test]
+  upstream_ca: [ca.pem, /etc/ca.pem]
+  trust: inject
+  ca: {certificate: tls.crt, key: tls.key}
+  quic: allow
 ";

@@ -181,7 +181,7 @@ fn key_identifier(certificate: &X509Certificate<'_>) -> Option<Vec<u8>> {
 }
 
 /// From the DER, so that nothing else of the file, such as a key, can come along.
-fn encode(der: &[u8]) -> String {
+pub(super) fn encode(der: &[u8]) -> String {
     let lines: String = der
         .chunks(48)
         .map(|line| STANDARD.encode(line) + "\n")

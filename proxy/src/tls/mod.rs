@@ -6,6 +6,8 @@ mod mint;
 mod pem;
 mod scope;
 mod store;
+#[cfg(test)]
+mod tests;
 mod verifier;
 
 use std::path::Path;

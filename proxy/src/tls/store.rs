@@ -115,6 +115,6 @@ fn ensure_private(path: &Path, file: &Metadata, directory: &Metadata) -> Result<
 }
 
 /// The name warns whoever looks for a certificate to hand out.
-pub(super) const FILE: &str = "ca-key.pem";
+const FILE: &str = "ca-key.pem";
 
 const RENEW: &str = "remove it to get a new CA, which clients must then be made to trust";
