@@ -87,8 +87,9 @@ pub fn decide<const V6: bool>(context: &SockAddrContext) -> i32 {
     ALLOW
 }
 
+/// Whether the config has the destination captured.
 #[inline(always)]
-fn is_wanted(&Endpoint { address, port }: &Endpoint) -> bool {
+pub fn is_wanted(&Endpoint { address, port }: &Endpoint) -> bool {
     let is_excluded = |scope| {
         let key = Key::new(Prefix::BITS, Prefix::new(scope, address));
         EXCLUDED.get(&key).is_some()

@@ -19,9 +19,10 @@ mod flow;
 mod lookup;
 mod maps;
 mod notice;
+mod quic;
 mod routes;
 
-use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr, sock_ops, socket_filter};
+use aya_ebpf::macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr, sock_ops, socket_filter};
 use aya_ebpf::programs::{SkBuffContext, SockAddrContext, SockContext, SockOpsContext};
 use weir_common::{Address, Endpoint, Notice};
 
@@ -61,6 +62,16 @@ fn weir_socket(context: SockContext) -> i32 {
         notice::send(&site, Notice::NEW_NAMESPACE, &Endpoint::default());
     }
     ALLOW
+}
+
+/// Attached only while TLS is intercepted. The sender of a packet that it drops gets `EPERM`.
+#[cgroup_skb(egress)]
+fn weir_quic(context: SkBuffContext) -> i32 {
+    if quic::is_refused(&context) {
+        DROP
+    } else {
+        ALLOW
+    }
 }
 
 /// Filters the proxy's netlink subscription to a namespace's routes, and keeps every message.
@@ -138,6 +149,7 @@ fn set_address<const V6: bool>(context: &SockAddrContext, to: &Endpoint) {
 }
 
 const ALLOW: i32 = 1;
+const DROP: i32 = 0;
 const IPPROTO_MPTCP: u32 = 262;
 
 #[unsafe(link_section = "license")]

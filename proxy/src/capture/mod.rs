@@ -63,6 +63,8 @@ pub(crate) struct Settings<'a> {
     pub(crate) state_directory: &'a Path,
     /// The certificate, in PEM, that workloads are made to trust.
     pub(crate) trust: Option<&'a str>,
+    /// Whether UDP to port 443 is refused.
+    pub(crate) refuses_quic: bool,
     pub(crate) events: Events,
     /// Takes each redirected connection.
     pub(crate) serve: Box<dyn Fn(Accepted)>,
@@ -81,8 +83,7 @@ pub(crate) struct Capture {
 impl Capture {
     /// Loads the programs. They are loaded once, however many workloads follow.
     pub(crate) fn load(settings: Settings<'_>) -> Result<Self, Error> {
-        let (programs, maps, mut feeds) =
-            Programs::load(settings.config, settings.state_directory)?;
+        let (programs, maps, mut feeds) = Programs::load(&settings)?;
         let home = Namespace::own()
             .map_err(|error| Error::new(format!("cannot open Weir's own namespace: {error}")))?;
         // Without it, such a container is still noticed, at its first socket.

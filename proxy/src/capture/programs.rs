@@ -2,11 +2,10 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
 
 use aya::maps::{MapData, RingBuf};
 use aya::programs::links::FdLink;
-use aya::programs::{CgroupAttachMode, Program, ProgramError};
+use aya::programs::{CgroupAttachMode, CgroupSkbAttachType, Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::{EbpfLogger, Level};
 use tokio::io::Interest;
@@ -16,22 +15,19 @@ use weir_common::Notice;
 use super::cgroup::Cgroup;
 use super::maps::{self, Maps};
 use super::owner::Identity;
-use super::readiness;
-use crate::config::CaptureConfig;
+use super::{Settings, readiness};
 use crate::error::Error;
 
 /// The programs, verified and ready to attach.
 pub(super) struct Programs {
     object: Ebpf,
     pub(super) identity: Identity,
+    refuses_quic: bool,
 }
 
 impl Programs {
-    pub(super) fn load(
-        config: &CaptureConfig,
-        state_directory: &Path,
-    ) -> Result<(Self, Maps, Feeds), Error> {
-        let loaded = Self::try_load(config, state_directory).map_err(|error| explain(&*error));
+    pub(super) fn load(settings: &Settings<'_>) -> Result<(Self, Maps, Feeds), Error> {
+        let loaded = Self::try_load(settings).map_err(|error| explain(&*error));
         // aya parses the kernel's BTF, tens of megabytes in small pieces, which glibc would keep.
         #[cfg(target_env = "gnu")]
         // SAFETY: it only returns free memory to the kernel.
@@ -41,10 +37,13 @@ impl Programs {
         loaded
     }
 
-    fn try_load(
-        config: &CaptureConfig,
-        state_directory: &Path,
-    ) -> Result<(Self, Maps, Feeds), Failure> {
+    fn try_load(settings: &Settings<'_>) -> Result<(Self, Maps, Feeds), Failure> {
+        let Settings {
+            config,
+            state_directory,
+            refuses_quic,
+            ..
+        } = *settings;
         // The verifier removes the statements above this level, so they cost nothing.
         let is_verbose = tracing::enabled!(target: "weir_ebpf", tracing::Level::DEBUG);
         let level = if is_verbose {
@@ -61,6 +60,8 @@ impl Programs {
             match program {
                 Program::CgroupSockAddr(program) => program.load()?,
                 Program::CgroupSock(program) => program.load()?,
+                Program::CgroupSkb(program) if refuses_quic => program.load()?,
+                Program::CgroupSkb(_) => {}
                 Program::SockOps(program) => program.load()?,
                 Program::SocketFilter(program) => program.load()?,
                 _ => return Err(ProgramError::UnexpectedProgramType.into()),
@@ -75,7 +76,12 @@ impl Programs {
         };
         let maps = Maps::new(&mut object, config)?;
         let identity = Identity::publish(&mut object, state_directory)?;
-        Ok((Self { object, identity }, maps, feeds))
+        let programs = Self {
+            object,
+            identity,
+            refuses_quic,
+        };
+        Ok((programs, maps, feeds))
     }
 
     /// Attaches the programs that only follow up on a redirect.
@@ -87,11 +93,21 @@ impl Programs {
     }
 
     /// Attaches the programs that redirect. They do nothing until the cgroup has a slot.
+    ///
+    /// The one that refuses QUIC goes with them, so that it ends when redirecting does.
     pub(super) fn attach_redirectors(&mut self, cgroup: &Cgroup) -> Result<Links, Failure> {
-        self.attach([CONNECT4, "weir_connect6", "weir_socket"], cgroup)
+        let mut links = self.attach([CONNECT4, "weir_connect6", "weir_socket"], cgroup)?;
+        if self.refuses_quic {
+            links.extend(self.attach(["weir_quic"], cgroup)?);
+        }
+        Ok(links)
     }
 
-    fn attach(&mut self, names: [&str; 3], cgroup: &Cgroup) -> Result<Links, Failure> {
+    fn attach<const N: usize>(
+        &mut self,
+        names: [&str; N],
+        cgroup: &Cgroup,
+    ) -> Result<Links, Failure> {
         // Despite its name, this mode makes a link that coexists with others' programs.
         let (cgroup, mode) = (cgroup.as_fd(), CgroupAttachMode::Single);
         let links = names.map(|name| -> Result<FdLink, Failure> {
@@ -102,6 +118,10 @@ impl Programs {
                 }
                 Some(Program::CgroupSock(program)) => {
                     let id = program.attach(cgroup, mode)?;
+                    program.take_link(id)?.try_into()?
+                }
+                Some(Program::CgroupSkb(program)) => {
+                    let id = program.attach(cgroup, CgroupSkbAttachType::Egress, mode)?;
                     program.take_link(id)?.try_into()?
                 }
                 Some(Program::SockOps(program)) => {

@@ -106,6 +106,7 @@ impl Plan {
             connections: config.limits.connections,
             state_directory: &options.state_dir,
             trust: trust.as_deref(),
+            refuses_quic: config.tls.refuses_quic(),
             events: log.clone(),
             serve: Box::new(move |accepted| server.serve(accepted)),
         })?;

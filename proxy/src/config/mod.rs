@@ -23,7 +23,7 @@ use mistake::Mistake;
 use node::Node;
 use plugins::Listed;
 pub(crate) use plugins::Registry;
-pub(crate) use tls::{CaFiles, Quic, TlsConfig, Trust};
+pub(crate) use tls::{CaFiles, TlsConfig, Trust};
 
 use crate::error::Error;
 use crate::limits::{Limits, Timeouts};

@@ -16,10 +16,14 @@ pub(crate) struct TlsConfig {
     pub(crate) trust: Trust,
     /// `None` is the CA in the state directory.
     pub(crate) ca: Option<CaFiles>,
-    pub(crate) quic: Quic,
+    pub(super) quic: Quic,
 }
 
 impl TlsConfig {
+    pub(crate) fn refuses_quic(&self) -> bool {
+        self.quic == Quic::Refuse && !self.intercept.is_empty()
+    }
+
     pub(super) fn read(node: &Node, config: &Path) -> Result<Self, Mistake> {
         let [intercept, bypass, upstream_ca, trust, ca, quic] =
             node.fields(["intercept", "bypass", "upstream_ca", "trust", "ca", "quic"])?;
@@ -51,7 +55,7 @@ pub(crate) enum Trust {
 /// What becomes of UDP to port 443 while anything is intercepted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Quic {
+pub(super) enum Quic {
     #[default]
     Refuse,
     Allow,

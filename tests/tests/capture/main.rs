@@ -5,6 +5,7 @@ mod errors;
 mod exec;
 mod lifecycle;
 mod pressure;
+mod quic;
 mod redirect;
 mod routes;
 mod targets;
