@@ -162,6 +162,9 @@ impl Machine {
 
     fn find(&self, wanted: &str) -> Result<(String, PathBuf), String> {
         let hierarchy = Mount {
+            id: 1,
+            is_shared: false,
+            source: "none".into(),
             root: "/".into(),
             point: self.0.path().join("cgroup"),
             kind: "cgroup2".into(),
