@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 pub use agent::Agent;
 pub use cgroup::Cgroup;
 pub use container::Container;
-pub use load::{Course, Running, pinned};
+pub use load::{Course, Protocol, Running, pinned};
 pub use namespace::{Namespace, Network};
 pub use process::Process;
 pub use python::{Python, Server, tool};

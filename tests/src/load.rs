@@ -26,6 +26,9 @@ pub struct Course {
 }
 
 impl Course {
+    /// The name that clients ask for in TLS, and that the server's certificate has.
+    pub const HOST: &str = "bench.test";
+
     /// Makes the network and the cgroup.
     pub fn create() -> Self {
         let (cgroup, network) = (Cgroup::create(), Network::create());
@@ -46,17 +49,25 @@ impl Course {
         self.directory.path().join("log")
     }
 
+    /// Writes a file into `directory`, and returns its path.
+    pub fn file(&self, name: &str, contents: &str) -> PathBuf {
+        let path = self.directory.path().join(name);
+        fs::write(&path, contents).expect("write the file");
+        path
+    }
+
+    /// Weir's state directory.
+    pub fn state(&self) -> PathBuf {
+        self.directory.path().join("state")
+    }
+
     /// Starts Weir on these cores, with a JSON log in a file, and says how long it took to be ready.
-    pub fn weir(&self, cores: &str) -> (Running, Duration) {
+    pub fn weir(&self, cores: &str, arguments: &[String]) -> (Running, Duration) {
         let mut command = pinned(self.host.command("taskset"), cores, Weir::binary());
         command.args(["run", "--log-format=json", "--cgroup", self.cgroup.as_str()]);
-        command.arg("--log-file").arg(self.log());
+        command.arg("--log-file").arg(self.log()).args(arguments);
         let start = Instant::now();
-        let weir = Running::start(
-            command
-                .arg("--state-dir")
-                .arg(self.directory.path().join("state")),
-        );
+        let weir = Running::start(command.arg("--state-dir").arg(self.state()));
         while !fs::read_to_string(self.log()).is_ok_and(|log| log.contains(r#""type":"ready""#)) {
             assert!(start.elapsed() < PATIENCE, "weir never became ready");
             std::thread::sleep(Duration::from_millis(1));
@@ -84,6 +95,38 @@ impl Course {
     /// A server's address.
     pub fn server(index: u16) -> SocketAddr {
         SocketAddr::new(Network::SERVER_V4, 8000 + index)
+    }
+}
+
+/// What clients and servers speak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Protocol {
+    /// HTTP/1.1
+    Cleartext,
+    /// HTTP/1.1 in TLS
+    Https,
+    /// HTTP/2 in TLS
+    #[value(name = "http/2")]
+    Http2,
+}
+
+impl Protocol {
+    /// Its name in tables, and for `load --protocol`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cleartext => "cleartext",
+            Self::Https => "HTTPS",
+            Self::Http2 => "HTTP/2",
+        }
+    }
+
+    /// Its name in a TLS handshake, if it has one.
+    pub fn alpn(self) -> Option<&'static str> {
+        match self {
+            Self::Cleartext => None,
+            Self::Https => Some("http/1.1"),
+            Self::Http2 => Some("h2"),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ const SERVERS: u16 = 8;
 
 fn main() {
     let course = Course::create();
-    let (weir, _) = course.weir(ANY_CORE);
+    let (weir, _) = course.weir(ANY_CORE, &[]);
     let soak = Soak { course, weir };
 
     println!("| After | Seconds | Peak memory, MiB | Memory, MiB | Descriptors | Map entries |");

@@ -1,16 +1,19 @@
 //! `cargo xtask bench`: Weir beside other proxies, in interleaved rounds, as Markdown tables.
 
+mod certificates;
 mod proxies;
+mod rows;
 
 use std::fs;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
-use weir_tests::{Course, succeed};
+use weir_tests::{Course, Protocol, succeed};
 
-use self::proxies::Layer::{self, Http, Tcp};
-use self::proxies::Proxy;
+use self::certificates::Certificates;
+use self::proxies::{Layer, Proxy};
+use self::rows::{CLEARTEXT, SCALES, TLS, Target};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
@@ -21,53 +24,10 @@ struct Options {
     /// Measure Weir alone, as for a profile
     #[arg(long)]
     alone: bool,
-    /// Only the rows whose name contains this
+    /// Only the rows whose name contains this, such as "cleartext", "HTTPS", "streams" or "HTTP/2: bulk"
     #[arg(default_value = "")]
     filter: String,
 }
-
-/// A workload's name, how the other proxies take it, its arguments to `load`, and its measures.
-type Row = (&'static str, Layer, &'static str, &'static [Measure]);
-
-/// Its name, its key among `load`'s figures, and the most that Weir may have.
-type Measure = (&'static str, &'static str, Target);
-
-enum Target {
-    /// Times the better of nginx and HAProxy.
-    Ratio(f64),
-    Kibibytes(f64),
-    /// The row is there to explain another.
-    None,
-}
-
-#[rustfmt::skip]
-const ROWS: &[Row] = &[
-    ("MCP call, 32 connections", Http, "calls 32 40000", &[("CPU a request, µs", "cpu", Target::Ratio(1.2))]),
-    ("MCP call, 1 connection", Http, "calls 1 10000", &[("p50, µs", "p50", Target::Ratio(1.2))]),
-    ("MCP call, a new connection each", Http, "calls 32 10000 --reconnect", &[("CPU a request, µs", "cpu", Target::Ratio(1.75))]),
-    ("the same, the others as TCP relays, which cannot pool", Tcp, "calls 32 10000 --reconnect", &[("CPU a request, µs", "cpu", Target::None)]),
-    ("500 streams at 50 frames/s", Http, "streams 500 --frames=100 --every=20000",
-        &[("CPU a frame, µs", "cpu", Target::Ratio(1.2)), ("p99 delay, µs", "p99", Target::Ratio(1.3))]),
-    ("16 streams, 64 frames a write", Http, "streams 16 --frames=96000 --burst=64", &[("CPU a frame, µs", "cpu", Target::Ratio(3.0))]),
-    ("5,000 open streams", Http, "open 5000 --frames=1", &[("memory each, KiB", "memory", Target::Kibibytes(30.0))]),
-    ("2,000 open streams, after a 64 KiB prompt and 200 frames", Http, "open 2000 --prompt=65536 --frames=200 --burst=20",
-        &[("memory each, KiB", "memory", Target::Kibibytes(40.0))]),
-    ("opaque bulk", Tcp, "bulk 2048", &[("CPU a MiB, µs", "cpu", Target::Ratio(1.25))]),
-];
-
-/// What grows, the measure's key, and the workloads at the usual size and at ten times that.
-#[rustfmt::skip]
-const SCALES: &[(&str, &str, [&str; 2])] = &[
-    ("a frame, from 280 B: CPU, µs", "cpu",
-        ["streams 16 --frames=32000 --burst=64", "streams 16 --frames=6400 --burst=64 --padding=2540"]),
-    ("a frame in 1 KiB pieces, from 100 KiB: CPU, µs", "cpu",
-        ["streams 1 --frames=100 --piece=1024 --padding=104600", "streams 1 --frames=10 --piece=1024 --padding=1048300"]),
-    ("a prompt, from 64 KiB: CPU, µs", "cpu",
-        ["streams 4 --repeat=1000 --frames=1 --prompt=65536", "streams 4 --repeat=100 --frames=1 --prompt=655360"]),
-    ("streams at 5 frames/s, from 500: CPU a frame, µs", "cpu",
-        ["streams 500 --frames=15 --every=200000", "streams 5000 --frames=15 --every=200000"]),
-    ("open streams, from 500: memory each, KiB", "memory", ["open 500 --frames=1", "open 5000 --frames=1"]),
-];
 
 const PROXY_CORE: &str = "0";
 const LOAD_CORE: &str = "1";
@@ -76,33 +36,47 @@ fn main() {
     let options = Options::parse();
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).expect("read the limit on open files");
     setrlimit(Resource::RLIMIT_NOFILE, most, most).expect("raise the limit on open files");
-    compare(&options);
+    for protocol in Protocol::value_variants() {
+        compare(&options, *protocol);
+    }
     scale(&options);
     if "at rest".contains(&options.filter) {
         rest(&options);
     }
 }
 
-fn compare(options: &Options) {
+fn compare(options: &Options, protocol: Protocol) {
+    let is_tls = protocol != Protocol::Cleartext;
+    let is_picked = |name| format!("{}: {name}", protocol.name()).contains(&options.filter);
+    let rows = if is_tls { TLS } else { CLEARTEXT };
+    let rows: Vec<_> = rows.iter().filter(|row| is_picked(row.0)).collect();
+    if rows.is_empty() {
+        return;
+    }
     let proxies = if options.alone {
         vec![Proxy::Weir]
     } else {
-        Proxy::available()
+        Proxy::available(protocol)
     };
     let names: Vec<_> = proxies.iter().map(|proxy| proxy.name()).collect();
     println!(
-        "| Workload | Measure | {} | Weir ÷ best | Target |",
+        "| Workload, {} | Measure | {} | Weir ÷ best | Target |",
+        protocol.name(),
         names.join(" | ")
     );
     println!("{}|", "|---".repeat(proxies.len() + 4));
-    for (name, layer, workload, measures) in
-        ROWS.iter().filter(|row| row.0.contains(&options.filter))
-    {
+    for (name, layer, workload, measures) in rows {
+        // Memory hardly varies, and thousands of handshakes take long.
+        let rounds = if is_tls && workload.starts_with("open") {
+            1
+        } else {
+            options.rounds
+        };
         let mut figures = vec![Vec::new(); proxies.len()];
-        for round in 0..usize::from(options.rounds) {
+        for round in 0..usize::from(rounds) {
             // Each round begins with another proxy, so that none always follows the same one.
             for index in (0..proxies.len()).map(|turn| (turn + round) % proxies.len()) {
-                figures[index].push(measure(proxies[index], *layer, workload));
+                figures[index].push(measure(proxies[index], protocol, *layer, workload));
             }
         }
         for (measure, key, target) in *measures {
@@ -127,16 +101,23 @@ fn compare(options: &Options) {
             println!("| {name} | {measure} | {} | {judged} |", cells.join(" | "));
         }
     }
+    println!();
 }
 
 fn scale(options: &Options) {
-    println!("\n| Weir at ten times the size of | Usual | Ten times | Ratio |\n|---|---|---|---|");
-    for (name, key, workloads) in SCALES
+    let scales: Vec<_> = SCALES
         .iter()
         .filter(|scale| scale.0.contains(&options.filter))
-    {
-        let rounds = (0..options.rounds)
-            .map(|_| workloads.map(|workload| measure(Proxy::Weir, Http, workload)));
+        .collect();
+    if scales.is_empty() {
+        return;
+    }
+    println!("| Weir at ten times the size of | Usual | Ten times | Ratio |\n|---|---|---|---|");
+    for (name, key, workloads) in scales {
+        let rounds = (0..options.rounds).map(|_| {
+            workloads
+                .map(|workload| measure(Proxy::Weir, Protocol::Cleartext, Layer::Http, workload))
+        });
         let (usual, large): (Vec<_>, Vec<_>) = rounds.map(Into::into).unzip();
         let (usual, large) = (median_of(&usual, key), median_of(&large, key));
         println!(
@@ -146,12 +127,13 @@ fn scale(options: &Options) {
             large / usual
         );
     }
+    println!();
 }
 
 fn rest(options: &Options) {
     let start = |_| {
         let course = Course::create();
-        let (weir, ready) = course.weir(PROXY_CORE);
+        let (weir, ready) = course.weir(PROXY_CORE, &[]);
         (
             weir.process().resident() as f64 / f64::from(1 << 20),
             ready.as_secs_f64() * 1e3,
@@ -159,26 +141,37 @@ fn rest(options: &Options) {
     };
     let (memory, ready) = (0..options.rounds).map(start).unzip();
     println!(
-        "\nWeir at rest: {} MiB resident, ready in {} ms.",
+        "Weir at rest: {} MiB resident, ready in {} ms.",
         rounded(median(memory)),
         rounded(median(ready))
     );
 }
 
 /// One workload through a fresh proxy in a fresh network.
-fn measure(proxy: Proxy, layer: Layer, workload: &str) -> Value {
+fn measure(proxy: Proxy, protocol: Protocol, layer: Layer, workload: &str) -> Value {
     let course = Course::create();
-
-    let (running, address) = proxy.start(&course, layer);
+    let certificates = protocol.alpn().map(|_| Certificates::create(&course));
+    let authority = certificates.as_ref().map(|made| made.authority.as_path());
+    let (running, address) = proxy.start(&course, protocol, layer, authority);
     let mut load = course.load(LOAD_CORE, &running);
     load.args([
         format!("--listen={}", Course::server(0)),
         format!("--connect={address}"),
+        format!("--protocol={}", protocol.name()),
     ]);
+    if let Some(Certificates {
+        authority,
+        identity,
+    }) = certificates
+    {
+        load.arg("--identity").arg(identity);
+        load.arg("--trust").arg(proxy.authority(&course, authority));
+    }
     let figures = succeed(load.args(workload.split(' ')));
     if proxy == Proxy::Weir {
         check_log(
             &fs::read_to_string(course.log()).expect("read Weir's log"),
+            protocol,
             workload,
         );
     }
@@ -186,25 +179,41 @@ fn measure(proxy: Proxy, layer: Layer, workload: &str) -> Value {
 }
 
 /// A figure counts only if Weir did all its work for it.
-fn check_log(log: &str, workload: &str) {
-    for sign in [
-        r#""type":"dropped""#,
-        r#""type":"uncovered""#,
-        r#""uninspected""#,
-        r#""protocol":"http""#,
-    ] {
-        assert!(!log.contains(sign), "Weir's log of `{workload}` has {sign}");
+fn check_log(log: &str, protocol: Protocol, workload: &str) {
+    // Weir still runs, and may be in the middle of a line.
+    let lines = log
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'));
+    for line in lines {
+        let has = |sign| line.contains(sign);
+        let is_wrong = has(r#""type":"dropped""#)
+            || has(r#""type":"uncovered""#)
+            || has(r#""uninspected""#)
+            || (has(r#""protocol":"http""#) && !workload.starts_with("download"))
+            || (has(r#""type":"connection""#) && has(INTERCEPTED) != protocol.alpn().is_some());
+        assert!(!is_wrong, "Weir's log of `{workload}` has {line}");
     }
-    let sign = match workload.split(' ').next() {
+    let work = match workload.split(' ').next() {
         Some("calls") => r#""tool":"search""#,
         Some("bulk") => r#""outcome":"tunnel""#,
+        Some("download") => r#""path":"/file""#,
+        _ if workload.contains("--tool-call") => r#""write_file""#,
         _ => r#""model":"bench-model""#,
     };
-    assert!(
-        log.contains(sign),
-        "Weir's log of `{workload}` lacks {sign}"
-    );
+    for sign in protocol
+        .alpn()
+        .map(|_| INTERCEPTED)
+        .into_iter()
+        .chain([work])
+    {
+        assert!(
+            log.contains(sign),
+            "Weir's log of `{workload}` lacks {sign}"
+        );
+    }
 }
+
+const INTERCEPTED: &str = r#""intercepted":true"#;
 
 fn median_of(rounds: &[Value], key: &str) -> f64 {
     median(

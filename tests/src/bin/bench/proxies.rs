@@ -1,10 +1,12 @@
 //! The proxies that are compared, each set up to stream at its best with its access log on.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use weir_tests::{Course, Running, pinned, wait_until};
+use serde_json::json;
+use weir_tests::{Course, Protocol, Running, Weir, pinned, succeed, wait_until};
 
 use crate::PROXY_CORE;
 
@@ -23,10 +25,15 @@ pub(crate) enum Proxy {
 pub(crate) enum Layer {
     Http = 9000,
     Tcp = 9001,
+    /// HTTP, with no upstream connection shared between clients.
+    Unpooled = 9002,
 }
 
 impl Proxy {
-    pub(crate) fn available() -> Vec<Self> {
+    pub(crate) fn available(protocol: Protocol) -> Vec<Self> {
+        if protocol != Protocol::Cleartext {
+            return vec![Self::Weir, Self::Haproxy, Self::Control];
+        }
         let has_envoy = Command::new("envoy").arg("--version").output().is_ok();
         let always = [Self::Weir, Self::Nginx, Self::Haproxy, Self::Control];
         always
@@ -45,13 +52,26 @@ impl Proxy {
         }
     }
 
-    /// Starts it, and says where clients connect.
+    /// Starts it, and says where clients connect. In TLS, it verifies the server with `authority`.
     ///
     /// The others listen on the clients' loopback and dial from their namespace, as Weir does.
-    pub(crate) fn start(self, course: &Course, layer: Layer) -> (Running, SocketAddr) {
+    pub(crate) fn start(
+        self,
+        course: &Course,
+        protocol: Protocol,
+        layer: Layer,
+        authority: Option<&Path>,
+    ) -> (Running, SocketAddr) {
         let (program, config, flags): (_, _, &[&str]) = match self {
-            Self::Weir => return (course.weir(PROXY_CORE).0, Course::server(0)),
+            Self::Weir => {
+                let arguments = authority.map(|authority| interception(course, authority));
+                let (weir, _) = course.weir(PROXY_CORE, arguments.as_slice());
+                return (weir, Course::server(0));
+            }
             Self::Nginx => ("nginx", include_str!("nginx.conf"), &["-e", "stderr"]),
+            Self::Haproxy | Self::Control if authority.is_some() => {
+                ("haproxy", include_str!("haproxy-tls.cfg"), &[])
+            }
             Self::Haproxy | Self::Control => ("haproxy", include_str!("haproxy.cfg"), &[]),
             Self::Envoy => (
                 "envoy",
@@ -59,13 +79,11 @@ impl Proxy {
                 &["--concurrency", "1", "--disable-hot-restart", "-l", "error"],
             ),
         };
-        let directory = course.directory.path();
-        let path = directory.join("config.yaml");
-        fs::write(
-            &path,
-            config.replace("DIRECTORY", &directory.to_string_lossy()),
-        )
-        .expect("write the config");
+        let config = config
+            .replace("HOST", Course::HOST)
+            .replace("ALPN", protocol.alpn().unwrap_or_default())
+            .replace("DIRECTORY", &course.directory.path().to_string_lossy());
+        let path = course.file("config.yaml", &config);
         let mut command = pinned(
             course.network.client.command("taskset"),
             PROXY_CORE,
@@ -85,4 +103,23 @@ impl Proxy {
         });
         (running, address(layer as u16))
     }
+
+    /// The CA that its clients trust, once it has started. The server's is `authority`.
+    pub(crate) fn authority(self, course: &Course, authority: PathBuf) -> PathBuf {
+        if self != Self::Weir {
+            return authority;
+        }
+        let mut command = Command::new(Weir::binary());
+        command.args(["ca", "--state-dir"]).arg(course.state());
+        course.file("weir-ca.pem", &succeed(&mut command))
+    }
+}
+
+/// The argument that has Weir intercept the server.
+fn interception(course: &Course, authority: &Path) -> String {
+    let config = json!({"tls": {"intercept": [Course::HOST], "upstream_ca": [authority]}});
+    format!(
+        "--config={}",
+        course.file("weir.yaml", &config.to_string()).display()
+    )
 }

@@ -3,13 +3,17 @@
 //! It runs as a process of its own, because only a process can be put in a cgroup.
 
 mod client;
+mod http1;
+mod http2;
 mod server;
 mod traffic;
+mod transport;
 mod workloads;
 
 use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use clap::Parser;
@@ -17,8 +21,9 @@ use nix::sched::{CloneFlags, setns};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 use tokio::task::spawn_local;
-use weir_tests::Process;
+use weir_tests::{Process, Protocol};
 
+use self::transport::Transport;
 use self::workloads::Workload;
 
 #[derive(Parser)]
@@ -32,6 +37,15 @@ struct Options {
     /// Connect to this address, which may be repeated
     #[arg(long)]
     connect: Vec<SocketAddr>,
+    /// What both ends speak
+    #[arg(long, default_value = "cleartext", ignore_case = true)]
+    protocol: Protocol,
+    /// For TLS, a PEM file of the CA that clients trust
+    #[arg(long)]
+    trust: Option<PathBuf>,
+    /// For TLS, a PEM file of the server's certificate and key
+    #[arg(long)]
+    identity: Option<PathBuf>,
     /// The pid of the proxy to measure
     #[arg(long)]
     proxy: u32,
@@ -52,12 +66,21 @@ async fn main() {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).expect("read the limit on open files");
     setrlimit(Resource::RLIMIT_NOFILE, most, most).expect("raise the limit on open files");
 
+    let transport = Rc::new(Transport::new(
+        options.protocol,
+        options.trust.as_deref(),
+        options.identity.as_deref(),
+    ));
     for listener in listen(&options) {
-        spawn_local(server::serve(listener));
+        spawn_local(server::serve(listener, transport.clone()));
     }
     let run = async {
         match options.workload {
-            Some(workload) => workload.run(options.connect, Process(options.proxy)).await,
+            Some(workload) => {
+                workload
+                    .run(transport, options.connect, Process(options.proxy))
+                    .await
+            }
             None => std::future::pending().await,
         }
     };

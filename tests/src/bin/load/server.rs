@@ -1,68 +1,83 @@
 //! A tool server, a model and a source of bulk, all on one port.
 
-use std::io::{self, Write};
+use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use bytes::Bytes;
+use tokio::net::TcpListener;
 use tokio::task::spawn_local;
 use tokio::time::{MissedTickBehavior, interval, sleep};
+use weir_tests::Protocol;
 
-use crate::client::read_head;
-use crate::traffic::{self, Plan, READ, WRITTEN};
+use crate::traffic::{self, Call, Frames, Headers, Plan, READ, WRITTEN};
+use crate::transport::Transport;
+use crate::{http1, http2};
 
-pub(crate) async fn serve(listener: std::net::TcpListener) {
+pub(crate) async fn serve(listener: std::net::TcpListener, transport: Rc<Transport>) {
     let listener = TcpListener::from_std(listener).expect("register the listener");
-    let result = traffic::result();
-    let head = format!(
-        "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {}",
-        result.len()
-    );
-    let mcp = Rc::new((
-        traffic::call(),
-        format!("{head}\r\nMcp-Session-Id: 6b8755bfb25d4440\r\n\r\n{result}"),
-    ));
+    let call = Rc::new(Call::new());
     loop {
         let (stream, _) = listener.accept().await.expect("accept");
+        let (transport, call) = (transport.clone(), call.clone());
         // A client that fails says so itself.
-        spawn_local(converse(BufReader::new(stream), mcp.clone()));
+        spawn_local(async move {
+            let stream = transport.accept(stream).await?;
+            match transport.protocol {
+                Protocol::Cleartext | Protocol::Https => http1::serve(stream, &call).await,
+                Protocol::Http2 => Box::pin(http2::serve(stream, call)).await,
+            }
+        });
     }
 }
 
-async fn converse(mut stream: BufReader<TcpStream>, mcp: Rc<(String, String)>) -> io::Result<()> {
-    if stream.fill_buf().await?.first() == Some(&0) {
-        let (mebibytes, noise) = (stream.read_u64().await?, traffic::noise());
-        for _ in 0..mebibytes {
-            stream.write_all(&noise).await?;
+/// How a version of HTTP sends one response.
+pub(crate) trait Respond {
+    /// Sends all of a response that states its length: `body`, so many times over.
+    async fn whole(self, headers: &Headers, body: &Bytes, times: usize) -> io::Result<()>;
+    /// Sends the head of a stream.
+    async fn begin(&mut self, headers: &Headers) -> io::Result<()>;
+    /// Adds a frame to the bytes for a `write`.
+    fn encode(frame: &[u8], bytes: &mut Vec<u8>) -> io::Result<()>;
+    async fn write(&mut self, bytes: Bytes) -> io::Result<()>;
+    async fn end(self) -> io::Result<()>;
+}
+
+pub(crate) async fn answer(
+    responder: impl Respond,
+    plan: Option<Plan>,
+    body: Vec<u8>,
+    call: &Call,
+) -> io::Result<()> {
+    match plan {
+        None => {
+            assert!(body == call.request.body, "a call was changed");
+            responder
+                .whole(traffic::RESULT_HEADERS, &call.result, 1)
+                .await
         }
-        return Ok(());
-    }
-    loop {
-        let head = read_head(&mut stream).await?;
-        let mut body = vec![0; head.length];
-        stream.read_exact(&mut body).await?;
-        match head.plan {
-            None => {
-                assert!(body == mcp.0.as_bytes(), "a call was changed");
-                stream.write_all(mcp.1.as_bytes()).await?;
-            }
-            Some(plan) => {
-                assert!(
-                    body == traffic::prompt(plan.prompt).as_bytes(),
-                    "a prompt was changed"
-                );
-                drop(body);
-                reply(stream.get_mut(), plan).await?;
-            }
+        Some(Plan {
+            mebibytes: mebibytes @ 1..,
+            ..
+        }) => {
+            responder
+                .whole(traffic::FILE_HEADERS, &traffic::noise(), mebibytes)
+                .await
+        }
+        Some(plan) => {
+            assert!(
+                body == traffic::prompt(plan.prompt).as_bytes(),
+                "a prompt was changed"
+            );
+            drop(body);
+            stream(responder, plan).await
         }
     }
 }
 
-async fn reply(stream: &mut TcpStream, plan: Plan) -> io::Result<()> {
-    let head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-cache\r\nTransfer-Encoding: chunked\r\n\r\n";
-    stream.write_all(head.as_bytes()).await?;
-    let frames = traffic::frames(plan.padding);
+async fn stream<R: Respond>(mut responder: R, plan: Plan) -> io::Result<()> {
+    responder.begin(traffic::STREAM_HEADERS).await?;
+    let frames = Frames::of(plan);
     let mut pace = (plan.every > 0).then(|| interval(Duration::from_micros(plan.every as u64)));
     pace.iter_mut()
         .for_each(|pace| pace.set_missed_tick_behavior(MissedTickBehavior::Skip));
@@ -76,26 +91,24 @@ async fn reply(stream: &mut TcpStream, plan: Plan) -> io::Result<()> {
                     .push_back(Instant::now())
             });
         }
-        let mut bytes = Vec::with_capacity(plan.burst * (frames[0].len() + 20));
+        let mut bytes = Vec::with_capacity(plan.burst * (frames.get(first).len() + 20));
         for index in first..plan.frames.min(first + plan.burst) {
-            let frame = &frames[index % frames.len()];
-            write!(bytes, "{:x}\r\n", frame.len())?;
-            bytes.extend_from_slice(frame);
-            bytes.extend_from_slice(b"\r\n");
+            R::encode(frames.get(index), &mut bytes)?;
         }
+        let bytes = Bytes::from(bytes);
         if plan.piece == 0 {
-            stream.write_all(&bytes).await?;
+            responder.write(bytes).await?;
             continue;
         }
         for piece in bytes.chunks(plan.piece) {
             let read = READ.with(Rc::clone);
             let read = read.notified();
-            stream.write_all(piece).await?;
+            responder.write(bytes.slice_ref(piece)).await?;
             read.await;
         }
     }
     if plan.linger > 0 {
         sleep(Duration::from_secs(plan.linger as u64)).await;
     }
-    stream.write_all(b"0\r\n\r\n").await
+    responder.end().await
 }

@@ -1,11 +1,75 @@
 //! The bytes that clients and servers both know, and so can check.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 use std::time::Instant;
 
-/// A model's streamed reply, as a request asks for it in its `X-Plan` header.
+use bytes::Bytes;
+
+/// A request, in any version of HTTP.
+pub(crate) struct Request {
+    pub(crate) method: &'static str,
+    pub(crate) path: &'static str,
+    pub(crate) headers: Vec<Header>,
+    pub(crate) body: Bytes,
+}
+
+impl Request {
+    pub(crate) fn stream(plan: Plan) -> Self {
+        Self::post(
+            "/v1/chat/completions",
+            &[plan.header()],
+            prompt(plan.prompt),
+        )
+    }
+
+    pub(crate) fn download(mebibytes: usize) -> Self {
+        let plan = Plan {
+            mebibytes,
+            ..Plan::default()
+        };
+        Self {
+            method: "GET",
+            path: "/file",
+            headers: vec![plan.header()],
+            body: Bytes::new(),
+        }
+    }
+
+    fn post(path: &'static str, headers: &Headers, body: String) -> Self {
+        let usual = [
+            header("User-Agent", "load"),
+            header("Accept", "application/json, text/event-stream"),
+            JSON,
+        ];
+        Self {
+            method: "POST",
+            path,
+            headers: [&usual, headers].concat(),
+            body: body.into(),
+        }
+    }
+}
+
+/// An MCP call, and its result.
+pub(crate) struct Call {
+    pub(crate) request: Request,
+    pub(crate) result: Bytes,
+}
+
+impl Call {
+    pub(crate) fn new() -> Self {
+        let headers = [SESSION, header("Mcp-Protocol-Version", "2025-11-25")];
+        Self {
+            request: Request::post("/mcp", &headers, call()),
+            result: result().into(),
+        }
+    }
+}
+
+/// A model's streamed reply, or a file, as a request asks for it in a header.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub(crate) struct Plan {
     /// Frames in all
@@ -29,13 +93,21 @@ pub(crate) struct Plan {
     /// Seconds that the stream stays open after its last frame
     #[arg(long, default_value_t = 0)]
     pub(crate) linger: usize,
+    /// Stream a tool call's arguments, not text
+    #[arg(long)]
+    pub(crate) tool_call: bool,
+    /// The size of a file to send in place of a stream.
+    #[arg(skip)]
+    pub(crate) mebibytes: usize,
     /// Tells the streams of one process apart.
     #[arg(skip)]
     pub(crate) id: usize,
 }
 
 impl Plan {
-    pub(crate) fn header(self) -> String {
+    pub(crate) const HEADER: &str = "X-Plan";
+
+    fn header(self) -> Header {
         let Self {
             frames,
             burst,
@@ -44,14 +116,34 @@ impl Plan {
             piece,
             prompt,
             linger,
+            tool_call,
+            mebibytes,
             id,
         } = self;
-        format!("X-Plan: {frames} {burst} {every} {padding} {piece} {prompt} {linger} {id}\r\n")
+        let tool_call = usize::from(tool_call);
+        let numbers = [
+            frames, burst, every, padding, piece, prompt, linger, tool_call, mebibytes, id,
+        ];
+        (
+            Self::HEADER,
+            numbers.map(|number| number.to_string()).join(" ").into(),
+        )
     }
 
     pub(crate) fn parse(value: &str) -> Option<Self> {
         let numbers: Vec<_> = value.split(' ').flat_map(str::parse).collect();
-        let [frames, burst, every, padding, piece, prompt, linger, id] = numbers.try_into().ok()?;
+        let [
+            frames,
+            burst,
+            every,
+            padding,
+            piece,
+            prompt,
+            linger,
+            tool_call,
+            mebibytes,
+            id,
+        ] = numbers.try_into().ok()?;
         Some(Self {
             frames,
             burst,
@@ -60,15 +152,51 @@ impl Plan {
             piece,
             prompt,
             linger,
+            tool_call: tool_call == 1,
+            mebibytes,
             id,
         })
     }
 }
 
-/// The frames that a stream goes round and round: OpenAI chat chunks of about 280 bytes.
-pub(crate) fn frames(padding: usize) -> Rc<[Vec<u8>]> {
+/// A stream's frames: OpenAI chat chunks, of about 280 bytes if they are text.
+pub(crate) struct Frames {
+    /// What the stream goes round and round.
+    round: Rc<[Vec<u8>]>,
+    /// The frames that open and close a tool call.
+    ends: Option<[Vec<u8>; 2]>,
+    count: usize,
+}
+
+impl Frames {
+    pub(crate) fn of(plan: Plan) -> Self {
+        let ends = || {
+            let opening = r#""tool_calls":[{"index":0,"id":"call_7","type":"function","function":{"name":"write_file","arguments":"{\"text\":\""}}]"#;
+            [
+                chunk(opening, "null"),
+                chunk(&arguments(r#"\"}"#), r#""tool_calls""#),
+            ]
+        };
+        Self {
+            round: round(plan),
+            ends: plan.tool_call.then(ends),
+            count: plan.frames,
+        }
+    }
+
+    pub(crate) fn get(&self, index: usize) -> &[u8] {
+        match &self.ends {
+            Some([first, _]) if index == 0 => first,
+            Some([_, last]) if index + 1 == self.count => last,
+            _ => &self.round[index % self.round.len()],
+        }
+    }
+}
+
+fn round(plan: Plan) -> Rc<[Vec<u8>]> {
+    type Rounds = HashMap<(usize, bool), Rc<[Vec<u8>]>>;
     thread_local! {
-        static MADE: RefCell<HashMap<usize, Rc<[Vec<u8>]>>> = RefCell::default();
+        static MADE: RefCell<Rounds> = RefCell::default();
     }
     let make = || {
         let mut random = fastrand::Rng::with_seed(1);
@@ -76,14 +204,30 @@ pub(crate) fn frames(padding: usize) -> Rc<[Vec<u8>]> {
             let token: String = (0..random.usize(1..9))
                 .map(|_| random.lowercase())
                 .collect();
-            let text = token + &prose(padding);
-            let start = r#"data: {"id":"chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG","object":"chat.completion.chunk","created":1790000000,"model":"bench-model","service_tier":"default","system_fingerprint":"fp_44709d6fcb","choices":[{"index":0,"delta":{"content":" "#;
-            format!("{start}{text}\"}},\"logprobs\":null,\"finish_reason\":null}}]}}\n\n")
-                .into_bytes()
+            let text = token + &prose(plan.padding);
+            let delta = if plan.tool_call {
+                arguments(&text)
+            } else {
+                format!(r#""content":" {text}""#)
+            };
+            chunk(&delta, "null")
         };
         (0..64).map(frame).collect()
     };
-    MADE.with_borrow_mut(|made| made.entry(padding).or_insert_with(make).clone())
+    MADE.with_borrow_mut(|made| {
+        made.entry((plan.padding, plan.tool_call))
+            .or_insert_with(make)
+            .clone()
+    })
+}
+
+fn arguments(text: &str) -> String {
+    format!(r#""tool_calls":[{{"index":0,"function":{{"arguments":"{text}"}}}}]"#)
+}
+
+fn chunk(delta: &str, finish: &str) -> Vec<u8> {
+    let start = r#"data: {"id":"chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG","object":"chat.completion.chunk","created":1790000000,"model":"bench-model","service_tier":"default","system_fingerprint":"fp_44709d6fcb","choices":[{"index":0,"delta":{"#;
+    format!("{start}{delta}}},\"logprobs\":null,\"finish_reason\":{finish}}}]}}\n\n").into_bytes()
 }
 
 pub(crate) fn prompt(length: usize) -> String {
@@ -94,13 +238,13 @@ pub(crate) fn prompt(length: usize) -> String {
 }
 
 /// An MCP call of 300 bytes.
-pub(crate) fn call() -> String {
+fn call() -> String {
     let start = r#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"search","arguments":{"query":""#;
     format!("{start}{}\"}}}}}}", prose(300 - start.len() - 4))
 }
 
 /// Its result, of 1 KiB.
-pub(crate) fn result() -> String {
+fn result() -> String {
     let (start, end) = (
         r#"{"jsonrpc":"2.0","id":7,"result":{"content":[{"type":"text","text":""#,
         r#""}],"isError":false}}"#,
@@ -109,10 +253,10 @@ pub(crate) fn result() -> String {
 }
 
 /// A MiB that no protocol begins with.
-pub(crate) fn noise() -> Vec<u8> {
+pub(crate) fn noise() -> Bytes {
     let mut bytes = vec![0; 1 << 20];
     fastrand::Rng::with_seed(2).fill(&mut bytes[1..]);
-    bytes
+    bytes.into()
 }
 
 /// The inside of a JSON string, with an escape on each line.
@@ -120,6 +264,22 @@ fn prose(length: usize) -> String {
     let line = r"A weir is a low dam that lets the river pass, and shows how much of it does.\n";
     line.repeat(length / line.len()) + &"x".repeat(length % line.len())
 }
+
+pub(crate) type Header = (&'static str, Cow<'static, str>);
+pub(crate) type Headers = [Header];
+
+const fn header(name: &'static str, value: &'static str) -> Header {
+    (name, Cow::Borrowed(value))
+}
+
+pub(crate) const RESULT_HEADERS: &Headers = &[JSON, SESSION];
+pub(crate) const FILE_HEADERS: &Headers = &[header("Content-Type", "application/octet-stream")];
+pub(crate) const STREAM_HEADERS: &Headers = &[
+    header("Content-Type", "text/event-stream"),
+    header("Cache-Control", "no-cache"),
+];
+const JSON: Header = header("Content-Type", "application/json");
+const SESSION: Header = header("Mcp-Session-Id", "6b8755bfb25d4440");
 
 thread_local! {
     /// For each paced stream, when the frames that its client has yet to read were written.

@@ -7,18 +7,21 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use weir_tests::Process;
+use weir_tests::{Process, Protocol};
 
-use crate::client::{Call, Client};
-use crate::traffic::{Plan, WRITTEN};
+use crate::client::Client;
+use crate::traffic::{Call, Plan, WRITTEN};
+use crate::transport::{Stream, Transport};
+use crate::{http1, http2};
 
 #[derive(Clone, Copy, clap::Subcommand)]
 pub(crate) enum Workload {
-    /// MCP calls, one after another on each connection
+    /// MCP calls, one after another from each client
     Calls {
-        connections: usize,
+        clients: usize,
         calls: usize,
         /// A new connection for each call
         #[arg(long)]
@@ -27,7 +30,7 @@ pub(crate) enum Workload {
     /// Model streams, each read to its end
     Streams {
         streams: usize,
-        /// Times that each connection asks
+        /// Times that each client asks
         #[arg(long, default_value_t = 1)]
         repeat: usize,
         #[command(flatten)]
@@ -43,15 +46,25 @@ pub(crate) enum Workload {
     Stall { streams: usize, seconds: u64 },
     /// A download that is not HTTP
     Bulk { mebibytes: u64 },
+    /// A download over HTTP
+    Download { mebibytes: usize },
     /// A bit of everything, for some seconds, among peers that may die
     Mixed { seconds: u64 },
 }
 
 impl Workload {
     /// Times are in microseconds, and memory is in KiB.
-    pub(crate) async fn run(self, addresses: Vec<SocketAddr>, proxy: Process) -> Value {
+    pub(crate) async fn run(
+        self,
+        transport: Rc<Transport>,
+        addresses: Vec<SocketAddr>,
+        proxy: Process,
+    ) -> Value {
         let run = Rc::new(Run {
+            transport,
             addresses,
+            shared: RefCell::default(),
+            prepared: RefCell::default(),
             turn: Cell::new(0),
             call: Call::new(),
             delays: RefCell::default(),
@@ -61,6 +74,20 @@ impl Workload {
             run.each(4, async |run: Rc<Run>, _| run.calls(100, false).await)
                 .await;
             run.delays.take();
+            run.shared.take();
+        }
+        // Handshakes cost as much as dozens of calls, and have a workload of their own.
+        if run.transport.protocol != Protocol::Cleartext
+            && let Self::Calls {
+                clients,
+                reconnect: false,
+                ..
+            }
+            | Self::Streams {
+                streams: clients, ..
+            } = self
+        {
+            run.prepare(clients).await;
         }
         let (cpu, memory) = (proxy.cpu(), proxy.resident());
         let (units, held) = self.perform(&run).await;
@@ -87,15 +114,15 @@ impl Workload {
     async fn perform(self, run: &Rc<Run>) -> (usize, Vec<Client>) {
         match self {
             Self::Calls {
-                connections,
+                clients,
                 calls,
                 reconnect,
             } => {
-                run.each(connections, async move |run, _| {
-                    run.calls(calls / connections, reconnect).await
+                run.each(clients, async move |run, _| {
+                    run.calls(calls / clients, reconnect).await
                 })
                 .await;
-                (calls / connections * connections, Vec::new())
+                (calls / clients * clients, Vec::new())
             }
             Self::Streams {
                 streams,
@@ -134,11 +161,16 @@ impl Workload {
                 (streams, held)
             }
             Self::Bulk { mebibytes } => {
+                run.each(1, async move |run, _| run.bulk(1 << 18, mebibytes).await)
+                    .await;
+                (mebibytes as usize, Vec::new())
+            }
+            Self::Download { mebibytes } => {
                 run.each(1, async move |run, _| {
-                    run.connect(1 << 18).await?.bulk(mebibytes).await
+                    run.connect(1 << 18).await?.download(mebibytes).await
                 })
                 .await;
-                (mebibytes as usize, Vec::new())
+                (mebibytes, Vec::new())
             }
             Self::Mixed { seconds } => {
                 let end = Instant::now() + Duration::from_secs(seconds);
@@ -158,8 +190,13 @@ impl Workload {
 }
 
 struct Run {
+    transport: Rc<Transport>,
     addresses: Vec<SocketAddr>,
     turn: Cell<usize>,
+    /// The newest HTTP/2 connection, and how many clients it has had.
+    shared: RefCell<(Rc<OnceCell<http2::Client>>, usize)>,
+    /// Clients that were connected before the measuring began.
+    prepared: RefCell<Vec<Client>>,
     call: Call,
     delays: RefCell<Vec<Duration>>,
 }
@@ -180,7 +217,7 @@ impl Run {
         tasks.join_all().await
     }
 
-    /// Opens connections, twenty at a time, and keeps them.
+    /// Connects clients, twenty at a time, and keeps them.
     async fn hold(
         self: &Rc<Self>,
         count: usize,
@@ -198,16 +235,78 @@ impl Run {
         lanes.await.into_iter().flatten().collect()
     }
 
+    /// Connects clients ahead of their work.
+    ///
+    /// Their first streams outlast all the handshakes, at 4 ms a client, so a proxy that pools
+    /// dials all that it will need.
+    async fn prepare(self: &Rc<Self>, count: usize) {
+        let plan = Plan {
+            frames: 2,
+            burst: 1,
+            every: 4000 * count,
+            ..Plan::default()
+        };
+        let clients = self.each(count, async move |run, _| {
+            let mut client = run.connect(1 << 14).await?;
+            client.stream(plan, || {}).await?;
+            Ok(client)
+        });
+        self.prepared.replace(clients.await);
+        WRITTEN.take();
+    }
+
+    /// A client, which in HTTP/2 shares its connection.
     async fn connect(&self, buffer: usize) -> io::Result<Client> {
+        if let Some(client) = self.prepared.borrow_mut().pop() {
+            return Ok(client);
+        }
+        if self.transport.protocol != Protocol::Http2 {
+            return self.connect_alone(buffer).await;
+        }
+        let (connection, clients) = match self.shared.take() {
+            (_, STREAMS_A_CONNECTION) => Default::default(),
+            shared => shared,
+        };
+        self.shared.replace((connection.clone(), clients + 1));
+        let first = connection.get_or_try_init(|| self.connect_http2()).await?;
+        Ok(Client::Http2(first.share()))
+    }
+
+    async fn connect_alone(&self, buffer: usize) -> io::Result<Client> {
+        Ok(match self.transport.protocol {
+            Protocol::Http2 => Client::Http2(self.connect_http2().await?),
+            Protocol::Cleartext | Protocol::Https => {
+                Client::Http1(http1::Client::new(self.dial().await?, buffer))
+            }
+        })
+    }
+
+    async fn connect_http2(&self) -> io::Result<http2::Client> {
+        Box::pin(http2::Client::new(self.dial().await?)).await
+    }
+
+    async fn dial(&self) -> io::Result<Stream> {
         let turn = self.turn.replace(self.turn.get() + 1);
-        Client::connect(self.addresses[turn % self.addresses.len()], buffer).await
+        self.transport
+            .connect(self.addresses[turn % self.addresses.len()])
+            .await
+    }
+
+    async fn bulk(&self, buffer: usize, mebibytes: u64) -> io::Result<()> {
+        http1::Client::new(self.dial().await?, buffer)
+            .bulk(mebibytes)
+            .await
     }
 
     async fn calls(&self, count: usize, reconnect: bool) -> io::Result<()> {
-        let mut client = self.connect(4096).await?;
+        let mut client = if reconnect {
+            self.connect_alone(4096).await?
+        } else {
+            self.connect(4096).await?
+        };
         for index in 0..count {
             if reconnect && index > 0 {
-                client = self.connect(4096).await?;
+                client = self.connect_alone(4096).await?;
             }
             let start = Instant::now();
             client.call(&self.call).await?;
@@ -250,9 +349,12 @@ impl Run {
             ..Plan::default()
         };
         match id % 10 {
-            0 => self.connect(1 << 16).await?.bulk(8).await,
+            0 => self.bulk(1 << 16, 8).await,
             1..5 => self.calls(20, false).await,
             _ => self.connect(4096).await?.stream(plan, || {}).await,
         }
     }
 }
+
+/// An agent has a few requests in flight to a host, and agents cannot share a connection.
+const STREAMS_A_CONNECTION: usize = 8;
