@@ -1,4 +1,4 @@
-"""An ASGI server with WebSocket and cleartext HTTP/2 on --port, and a gRPC server on the next."""
+"""An ASGI server with WebSocket and HTTP/2 on --port, and a gRPC server on the next."""
 
 import argparse
 import asyncio
@@ -48,6 +48,8 @@ async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--host", required=True)
     parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--cert", help="PEM certificate; turns on TLS on --port")
+    parser.add_argument("--key")
     args = parser.parse_args()
 
     methods = {
@@ -58,7 +60,7 @@ async def main():
     server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler("test", methods)])
     server.add_insecure_port(f"{args.host}:{args.port + 1}")
     await server.start()
-    await serve(app, Config.from_mapping(bind=[f"{args.host}:{args.port}"]))
+    await serve(app, Config.from_mapping(bind=[f"{args.host}:{args.port}"], certfile=args.cert, keyfile=args.key))
 
 
 asyncio.run(main())

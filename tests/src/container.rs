@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ use crate::{Cgroup, Namespace, succeed, unique_name};
 #[derive(Debug)]
 pub struct Container {
     name: String,
-    _bundle: TempDir,
+    bundle: TempDir,
 }
 
 impl Container {
@@ -25,6 +25,20 @@ impl Container {
 
     /// As [`start`](Self::start), with `name` as its id.
     pub fn start_named(name: &str, namespace: &Namespace, shared: &[&Path]) -> Self {
+        Self::launch(name, spec(name, namespace, shared), |_, _| {})
+    }
+
+    /// As [`start`](Self::start), after `prepare` has filled its root and changed its OCI spec.
+    pub fn start_with(
+        namespace: &Namespace,
+        shared: &[&Path],
+        prepare: impl FnOnce(&Path, &mut Value),
+    ) -> Self {
+        let name = unique_name();
+        Self::launch(&name, spec(&name, namespace, shared), prepare)
+    }
+
+    fn launch(name: &str, mut spec: Value, prepare: impl FnOnce(&Path, &mut Value)) -> Self {
         let bundle = TempDir::new().expect("make a directory");
         let directory = bundle.path().to_owned();
         let root = directory.join("rootfs");
@@ -32,11 +46,11 @@ impl Container {
         for name in ["bin", "sbin", "lib", "lib64"] {
             symlink(format!("usr/{name}"), root.join(name)).expect("link into /usr");
         }
-        let spec = spec(name, namespace, shared).to_string();
-        fs::write(directory.join("config.json"), spec).expect("write the spec");
+        prepare(&root, &mut spec);
+        fs::write(directory.join("config.json"), spec.to_string()).expect("write the spec");
         let container = Self {
             name: name.to_owned(),
-            _bundle: bundle,
+            bundle,
         };
 
         // The container inherits runc's output, so a pipe would never end.
@@ -57,6 +71,11 @@ impl Container {
     /// Its id, which `--container` takes.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its root, as the host sees it.
+    pub fn image(&self) -> PathBuf {
+        self.bundle.path().join("rootfs")
     }
 
     /// The pid of its first process.
@@ -103,7 +122,7 @@ fn spec(name: &str, namespace: &Namespace, shared: &[&Path]) -> Value {
     let cgroup = format!("{}{name}", if is_hybrid { "" } else { "/" });
     json!({
         "ociVersion": "1.0.2",
-        "root": {"path": "rootfs"},
+        "root": {"path": "rootfs", "readonly": true},
         "process": {"args": ["/usr/bin/sleep", "3600"], "cwd": "/", "user": {"uid": 0, "gid": 0}},
         "mounts": mounts,
         "linux": {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use weir_tests::{Container, Namespace, Network, Python, Server, Weir, succeed};
+use weir_tests::{Container, Namespace, Network, Pki, Python, Server, Weir, succeed};
 
 #[test]
 fn the_current_sdks_cannot_tell_and_weir_sees_what_they_saw() {
@@ -28,8 +28,18 @@ fn the_same_with_the_legacy_sdks_and_compressed_replies() {
 }
 
 #[test]
+fn https_with_injected_trust_gives_the_events_of_cleartext() {
+    Kit::start(Python::current(), "", &["--gzip"]).compare_https(59);
+}
+
+#[test]
+fn the_same_over_https_with_the_legacy_sdks() {
+    Kit::start(Python::legacy(), "legacy_", &["--gzip"]).compare_https(28);
+}
+
+#[test]
 fn content_is_logged_when_asked_for_and_credentials_still_are_not() {
-    let (_, events) = Kit::start(Python::current(), "", &[]).run_captured(&["--content"]);
+    let (_, events) = Kit::start(Python::current(), "", &[]).run_captured(PLAIN, &["--content"]);
     let log = json!(events).to_string();
     for content in CONTENT {
         assert!(log.contains(content), "{content:?} is missing");
@@ -52,62 +62,87 @@ struct Kit {
     python: Python,
     prefix: &'static str,
     _server: Server,
-    _network: Network,
+    network: Network,
+    pki: Pki,
 }
 
 impl Kit {
     fn start(python: Python, prefix: &'static str, server_flags: &[&str]) -> Self {
         let network = Network::create();
         let servers = agents().join(format!("{prefix}servers.py"));
+        let flags = [server_flags, &["--public-url", PLAIN]].concat();
+        let pki = Pki::create();
         let [base, environment] = python.directories();
         Self {
-            container: Container::start(&network.client, &[&base, &environment, &agents()]),
-            _server: python.serve(&network.server, &servers, SERVER, server_flags),
-            _network: network,
+            container: Container::start_with(
+                &network.client,
+                &[&base, &environment, &agents()],
+                |root, _| pki.furnish(root),
+            ),
+            _server: python.serve(&network.server, &servers, SERVER, &flags),
+            network,
+            pki,
             python,
             prefix,
         }
     }
 
     fn compare(&self, planned: usize) {
-        let direct = self.run_agent();
-        let (calls, events) = self.run_captured(&[]);
-        assert_eq!((direct.len(), calls.len()), (planned, planned));
-        for (direct, captured) in direct.iter().zip(&calls) {
-            assert_eq!(captured["ok"], true, "{captured}");
-            assert_eq!(repeatable(direct), repeatable(captured));
-        }
+        let direct = self.run_agent(PLAIN);
+        let (calls, events) = self.run_captured(PLAIN, &[]);
+        assert_same_calls(&direct, &calls, planned);
+        assert_faithful(&calls, &events);
+    }
 
-        assert_accounted_for(&events);
-        assert_same_tools(&calls, &events);
-        assert_same_tasks(&calls, &events);
-        assert_same_tokens(&calls, &events);
-        let log = json!(events).to_string();
-        assert_no_credentials(&log);
-        for content in CONTENT {
-            assert!(!log.contains(content), "{content:?} is logged");
+    /// Nothing in the container trusts the server's own CA, so only Weir's can have served.
+    fn compare_https(&self, planned: usize) {
+        let servers = agents().join(format!("{}servers.py", self.prefix));
+        let (certificate, key) = (self.pki.path("server.pem"), self.pki.path("server.key"));
+        let flags = [
+            "--gzip",
+            "--public-url",
+            SECURE,
+            "--cert",
+            &certificate,
+            "--key",
+            &key,
+        ];
+        let address = SocketAddr::new(SERVER.ip(), 8443);
+        let _server = self
+            .python
+            .serve(&self.network.server, &servers, address, &flags);
+
+        let (plain_calls, plain_events) = self.run_captured(PLAIN, &[]);
+        let options = self.pki.options("intercept: [api.test], trust: inject");
+        let (calls, events) = self.run_captured(SECURE, &options.each_ref().map(String::as_str));
+        assert_same_calls(&plain_calls, &calls, planned);
+        assert_faithful(&calls, &events);
+        assert_eq!(outline(&events), outline(&plain_events));
+        for connection in of_type(&events, "connection") {
+            assert_eq!(connection["sni"], "api.test", "{connection}");
+            assert_eq!(connection["intercepted"], true, "{connection}");
         }
     }
 
     /// Returns the agent's lines and Weir's events.
-    fn run_captured(&self, flags: &[&str]) -> (Vec<Value>, Vec<Value>) {
+    fn run_captured(&self, url: &str, flags: &[&str]) -> (Vec<Value>, Vec<Value>) {
         let host = Namespace::create();
         let mut weir = Weir::run(
             &host,
             &[&["--container", self.container.name()], flags].concat(),
         );
-        let calls = self.run_agent();
+        let calls = self.run_agent(url);
         assert!(weir.stop().success(), "{}", weir.diagnostics());
         (calls, weir.log())
     }
 
     /// Returns a line for each call, as the SDK saw it.
-    fn run_agent(&self) -> Vec<Value> {
+    fn run_agent(&self, url: &str) -> Vec<Value> {
         let mut agent = self.container.command(self.python.interpreter());
         agent.arg(agents().join(format!("{}agent.py", self.prefix)));
-        agent.args(["--mcp", "--a2a"].map(|flag| format!("{flag}=http://{SERVER}")));
+        agent.args(["--mcp", "--a2a"].map(|flag| format!("{flag}={url}")));
         if self.prefix.is_empty() {
-            agent.arg(format!("--llm=http://{SERVER}"));
+            agent.arg(format!("--llm={url}"));
         }
         let lines = succeed(&mut agent);
         lines
@@ -115,6 +150,44 @@ impl Kit {
             .map(|line| serde_json::from_str(line).unwrap())
             .collect()
     }
+}
+
+fn assert_same_calls(expected: &[Value], calls: &[Value], planned: usize) {
+    assert_eq!((expected.len(), calls.len()), (planned, planned));
+    for (expected, call) in expected.iter().zip(calls) {
+        assert_eq!(call["ok"], true, "{call}");
+        assert_eq!(repeatable(expected), repeatable(call));
+    }
+}
+
+fn assert_faithful(calls: &[Value], events: &[Value]) {
+    assert_accounted_for(events);
+    assert_same_tools(calls, events);
+    assert_same_tasks(calls, events);
+    assert_same_tokens(calls, events);
+    let log = json!(events).to_string();
+    assert_no_credentials(&log);
+    for content in CONTENT {
+        assert!(!log.contains(content), "{content:?} is logged");
+    }
+}
+
+/// How often each kind of call and message was logged. It leaves out what is a race even without
+/// Weir: the order, the stream that an SDK opens in the background, and who ends a stream first.
+fn outline(events: &[Value]) -> BTreeMap<String, usize> {
+    let mut outline = BTreeMap::new();
+    let events = of_type(events, "response")
+        .filter(|event| event["http"]["method"] == "POST")
+        .chain(of_type(events, "message"));
+    for event in events {
+        let fields = "/type /protocol /mode /http/status /mcp/method /mcp/tool /mcp/is_error \
+            /a2a/method /a2a/state /inference/api /inference/usage /inference/finish_reason";
+        let fields = fields.split(' ').map(|field| event.pointer(field));
+        *outline
+            .entry(json!(Vec::from_iter(fields)).to_string())
+            .or_default() += 1;
+    }
+    outline
 }
 
 /// A call without what differs from run to run.
@@ -283,6 +356,8 @@ fn agents() -> PathBuf {
 }
 
 const SERVER: SocketAddr = SocketAddr::new(Network::SERVER_V4, 8100);
+const PLAIN: &str = "http://api.test:8100";
+const SECURE: &str = "https://api.test:8443";
 /// From a prompt, a completion, a message, a result, an argument and an error's message.
 const CONTENT: [&str; 6] = [
     "What is 2 + 3?",

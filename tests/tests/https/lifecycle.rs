@@ -1,0 +1,109 @@
+//! When the CA comes and goes.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use weir_tests::{Cgroup, wait_until};
+
+use crate::{DEBIAN, Stage, copies, read};
+
+#[test]
+fn a_weir_after_a_crash_neither_stacks_mounts_nor_keeps_another_ca() {
+    let (first, second) = (Stage::create(), Stage::create());
+    fs::copy(first.pki.path("public.pem"), second.pki.path("public.pem")).unwrap();
+    let container = first.container(|_, _| {});
+    for stage in [&first, &first, &second] {
+        let mut weir = stage.weir("--container", container.name());
+        weir.diagnostic("Weir's CA is in");
+        weir.signal(Signal::SIGKILL);
+        weir.wait();
+        assert!(stage.is_injected(&read(&container, DEBIAN)));
+        let copies = copies(container.pid());
+        assert_eq!(copies.iter().filter(|path| *path == DEBIAN).count(), 1);
+    }
+
+    assert!(
+        second
+            .weir("--container", container.name())
+            .stop()
+            .success()
+    );
+    assert_eq!(copies(container.pid()), [""; 0]);
+    assert_eq!(read(&container, DEBIAN), first.pki.read("public.pem"));
+}
+
+#[test]
+fn each_container_that_starts_in_an_empty_cgroup_is_covered_once_it_has_its_root() {
+    let (stage, cgroup) = (Stage::create(), Cgroup::create());
+    let mut weir = stage.weir("--cgroup", cgroup.as_str());
+    let seen_by_hook = stage.pki.path("mounts");
+    let containers = ["a", "b"].map(|name| {
+        stage.container(|_, spec| {
+            // The hook runs before `pivot_root`. It joins the cgroup for itself and for runc's
+            // process, so that no cgroup v1 directory has to be made for them.
+            let script = format!(
+                "cd {}; mkdir {name}; echo $PPID >{name}/cgroup.procs; echo $$ >{name}/cgroup.procs
+                sleep 1.5; cat /proc/self/mounts >>{seen_by_hook}",
+                cgroup.as_str()
+            );
+            let hook =
+                json!({"path": "/bin/sh", "args": ["sh", "-ec", script], "env": ["PATH=/usr/bin"]});
+            spec["hooks"] = json!({"createContainer": [hook]});
+        })
+    });
+    assert!(!stage.pki.read("mounts").contains("weir-trust"));
+    for container in &containers {
+        let bundle = format!("/proc/{}/root{DEBIAN}", container.pid());
+        wait_until("it is covered", || {
+            stage.is_injected(&fs::read_to_string(&bundle).unwrap())
+        });
+    }
+
+    assert!(weir.stop().success());
+    assert!(
+        !weir.diagnostics().contains("cannot"),
+        "{}",
+        weir.diagnostics()
+    );
+    for container in &containers {
+        assert_eq!(copies(container.pid()), [""; 0]);
+    }
+}
+
+#[test]
+fn a_namespace_that_the_workload_has_left_is_restored_and_let_go() {
+    let (stage, cgroup, other) = (Stage::create(), Cgroup::create(), Cgroup::create());
+    let bundle = stage.pki.path("public.pem");
+    let workload = stage.unshared(&cgroup, &format!("export SSL_CERT_FILE={bundle}"));
+    let weir = stage.weir("--cgroup", cgroup.as_str());
+    assert!(stage.is_injected(&workload.read(&bundle)));
+
+    fs::write(
+        other.path().join("cgroup.procs"),
+        workload.pid().to_string(),
+    )
+    .unwrap();
+    wait_until("it is restored", || copies(workload.pid()).is_empty());
+    wait_until("it is let go", || {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", weir.pid())).unwrap();
+        let mut targets = descriptors
+            .flatten()
+            .flat_map(|entry| fs::read_link(entry.path()));
+        !targets.any(|target| target.to_string_lossy().starts_with("mnt:"))
+    });
+}
+
+#[test]
+fn a_container_that_ends_ends_weir_quietly() {
+    let stage = Stage::create();
+    let container = stage.container(|_, _| {});
+    let mut weir = stage.weir("--container", container.name());
+    container.kill();
+    assert!(weir.wait().success());
+    assert!(
+        !weir.diagnostics().contains("may still"),
+        "{}",
+        weir.diagnostics()
+    );
+}
