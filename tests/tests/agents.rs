@@ -192,7 +192,7 @@ fn outline(events: &[Value]) -> BTreeMap<String, usize> {
 
 /// A call without what differs from run to run.
 fn repeatable(call: &Value) -> Value {
-    let mut call = call.clone();
+    let mut call: Value = serde_json::from_str(&call.to_string().replace(SECURE, PLAIN)).unwrap();
     call["ids"] = call["ids"].as_object().unwrap().keys().cloned().collect();
     call["first_event_ms"] = call["first_event_ms"].is_null().into();
     call["total_ms"].take();

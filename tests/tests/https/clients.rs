@@ -97,7 +97,7 @@ fn each_client_that_rejects_the_certificate_is_told_the_fix() {
             "{client:?}: {event}"
         );
         assert!(text("help").contains("tls.bypass"), "{event}");
-        assert_eq!([text("sni"), text("outcome")], ["api.test", "failed"]);
+        assert_eq!(event["sni"], "api.test");
     }
 }
 

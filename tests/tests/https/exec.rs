@@ -63,9 +63,10 @@ fn the_hosts_mounts_come_in_and_none_goes_out() {
     command
         .env("SSL_CERT_FILE", stage.pki.path("public.pem"))
         .stdin(Stdio::null());
-    let script = format!("echo started >&2; until [ -e {volume}/file ]; do sleep 0.05; done");
+    let script = format!(
+        "grep -q public.pem /proc/self/mounts && echo started >&2; until [ -e {volume}/file ]; do sleep 0.05; done"
+    );
     let mut weir = Weir::spawn(command.args(["timeout", "60", "sh", "-c", &script]));
-    weir.diagnostic("public.pem");
     weir.diagnostic("started");
     assert_eq!(copies(host.pid()), [""; 0]);
 

@@ -146,8 +146,12 @@ impl Follower {
         });
         undo(deserted.map(|(_, place)| place), &mut self.journal);
 
-        let mut reports = Vec::new();
+        let (mut reports, start) = (Vec::new(), Instant::now());
         for (inode, members) in census {
+            // Weir's start waits for the first look, and each of many namespaces may hang.
+            if start.elapsed() > SEARCH * 2 {
+                break;
+            }
             let Some(place) = self.place(inode, &members) else {
                 continue;
             };
@@ -193,11 +197,16 @@ impl Follower {
             return Vec::new();
         };
         let (start, is_first) = (Instant::now(), place.stage == Stage::Unready);
+        let search = match users {
+            _ if !is_first => Duration::ZERO,
+            Users::Processes(_) => SEARCH,
+            Users::Command(..) => SEARCH / 8,
+        };
         let reports = finish(
             place.start(Some(Order {
                 certificate: self.certificate.to_string(),
                 users,
-                search: is_first,
+                search,
             })),
             is_over,
         );
@@ -316,6 +325,10 @@ const UNBUILT: &str = "trust is not injected yet: a mount namespace has the host
 
 /// How often a quiet workload is looked at.
 const TICK: Duration = Duration::from_secs(1);
+
+/// The longest search of a namespace. A command gets less: a person waits for it, it says which
+/// program it is, and its files are the whole machine's.
+const SEARCH: Duration = Duration::from_secs(2);
 
 /// A container's program starts some tens of milliseconds after its namespace is made.
 const SOON: Duration = Duration::from_millis(10);

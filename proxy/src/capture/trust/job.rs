@@ -28,8 +28,8 @@ pub(super) struct Job {
 pub(super) struct Order {
     pub(super) certificate: String,
     pub(super) users: Users,
-    /// Whether to look beyond where the users point.
-    pub(super) search: bool,
+    /// How long to look beyond where the users point.
+    pub(super) search: Duration,
 }
 
 /// Whose bundles are wanted.

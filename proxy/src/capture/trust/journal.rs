@@ -39,7 +39,15 @@ impl Journal {
         }
         if !paths.is_empty() {
             self.has_listed = true;
-            tracing::info!(workload = self.workload, "Weir's CA is in {paths:?}");
+            let (first, rest) = paths.split_at(paths.len().min(MAX_LISTED));
+            let more = match rest.len() {
+                0 => String::new(),
+                count => format!(", and {count} more that RUST_LOG=debug lists"),
+            };
+            tracing::info!(workload = self.workload, "Weir's CA is in {first:?}{more}");
+            if !rest.is_empty() {
+                tracing::debug!(workload = self.workload, "Weir's CA is also in {rest:?}");
+            }
         }
     }
 
@@ -54,4 +62,5 @@ pub(super) const PROPAGATES: &str = "would propagate out of the workload's mount
 pub(super) const NO_PROPAGATION: &str =
     "make the workload's mounts `rslave` or `rprivate`; in a systemd unit, set MountFlags=slave";
 
+const MAX_LISTED: usize = 8;
 const MAX_WARNINGS: usize = 256;

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::fs::FileType;
 
@@ -54,7 +54,12 @@ pub(super) fn python(root: &Root<'_>, program: &Program) -> Vec<PathBuf> {
 
 /// Python's bundles anywhere, the nearest to the top, a working directory or a volume first: the
 /// program that needs one may be started later.
-pub(super) fn search(root: &Root<'_>, programs: &[Program], mounts: &[Mount]) -> Vec<PathBuf> {
+pub(super) fn search(
+    root: &Root<'_>,
+    programs: &[Program],
+    mounts: &[Mount],
+    deadline: Instant,
+) -> Vec<PathBuf> {
     let avoided = mounts
         .iter()
         .filter(|mount| !holds_files(mount) || is_remote(mount));
@@ -66,8 +71,8 @@ pub(super) fn search(root: &Root<'_>, programs: &[Program], mounts: &[Mount]) ->
     let mut queue: VecDeque<_> = starts.chain(["/".into()]).chain(volumes).collect();
     queue.retain(|path| seen.insert(path.clone()));
 
-    let (mut found, start) = (Vec::new(), Instant::now());
-    while let Some(directory) = queue.pop_front().filter(|_| start.elapsed() < SEARCH_TIME) {
+    let mut found = Vec::new();
+    while let Some(directory) = queue.pop_front().filter(|_| Instant::now() < deadline) {
         let entries: Vec<_> = root.list(&directory).collect();
         let has = |wanted| entries.iter().any(|(name, _)| name == wanted);
         if has("pyvenv.cfg") || has("conda-meta") {
@@ -92,6 +97,9 @@ pub(super) fn search(root: &Root<'_>, programs: &[Program], mounts: &[Mount]) ->
             }
         }
     }
+    let mut found = unique(found.into_iter().flat_map(|path| root.real(&path)));
+    found.sort_by_key(|path| path.ends_with(PIP));
+    found.truncate(SEARCH_RESULTS);
     found
 }
 
@@ -140,7 +148,7 @@ fn in_prefix(root: &Root<'_>, prefix: &Path) -> Vec<PathBuf> {
 }
 
 fn in_site(site: &Path) -> [PathBuf; 2] {
-    ["certifi/cacert.pem", "pip/_vendor/certifi/cacert.pem"].map(|bundle| site.join(bundle))
+    ["certifi/cacert.pem", PIP].map(|bundle| site.join(bundle))
 }
 
 fn is_barren(path: &Path) -> bool {
@@ -193,6 +201,7 @@ const PREFIXES: [&str; 5] = [
     "PYTHONUSERBASE",
 ];
 
+const PIP: &str = "pip/_vendor/certifi/cacert.pem";
 const SITES: [&str; 2] = ["site-packages", "dist-packages"];
 
 /// Large trees that hold no Python in use. `pkgs` is conda's cache, and the last are other containers.
@@ -215,4 +224,6 @@ const BARREN: [&str; 14] = [
 
 const MAX_ARGUMENTS: usize = 8;
 const SEARCH_DIRECTORIES: usize = 20_000;
-const SEARCH_TIME: Duration = Duration::from_secs(2);
+
+/// Half of what a namespace may have, so that there is room for what later processes name.
+const SEARCH_RESULTS: usize = 32;

@@ -14,6 +14,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use copy::{Contents, Node};
 use memchr::memmem;
@@ -75,8 +76,9 @@ fn work() -> io::Result<()> {
             visit.cover(root, find::python(root, program));
         }
     }
-    for (root, programs) in homes.iter().filter(|_| search) {
-        visit.cover(root, find::search(root, programs, &namespace.mounts()?));
+    let (mounts, deadline) = (namespace.mounts()?, Instant::now() + search);
+    for (root, programs) in &homes {
+        visit.cover(root, find::search(root, programs, &mounts, deadline));
     }
     Ok(())
 }
