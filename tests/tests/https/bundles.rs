@@ -25,7 +25,7 @@ fn each_distributions_bundle_is_covered_once_through_its_links() {
         assert!(stage.is_injected(&read(&container, path)), "{path}");
     }
     let mut covered = copies(container.pid());
-    covered.retain(|path| path.starts_with("/etc") && path != "/etc/ssl/certs");
+    covered.retain(|path| path.starts_with("/etc"));
     assert_eq!(covered, [DEBIAN, RHEL]);
     assert!(weir.diagnostic("Weir's CA is in").contains(RHEL));
     assert_eq!(
@@ -136,10 +136,11 @@ fn a_hashed_directory_gains_an_entry_and_keeps_the_rest() {
         put(root, "/etc/ssl/certs/java/cacerts", "keystore");
         link(root, "/etc/ssl/certs/0123abcd.0", "ca-certificates.crt");
         put(root, "/weir.pem", stage.pki.weirs_ca());
-        spec["process"]["env"] = json!(["SSL_CERT_DIR=/etc/ssl/certs"]);
+        spec["process"]["env"] = json!(["SSL_CERT_DIR=/named"]);
+        link(root, "/named/0123abcd.0", DEBIAN);
     });
-    let verifies = || {
-        let arguments = "verify -no-CAfile -no-CAstore -CApath /etc/ssl/certs /weir.pem";
+    let verifies = |directory| {
+        let arguments = format!("verify -no-CAfile -no-CAstore -CApath {directory} /weir.pem");
         let mut openssl = container.command("/usr/bin/openssl");
         openssl
             .args(arguments.split(' '))
@@ -148,14 +149,14 @@ fn a_hashed_directory_gains_an_entry_and_keeps_the_rest() {
             .status
             .success()
     };
-    assert!(!verifies());
+    assert!(!verifies("/etc/ssl/certs"));
     let mut weir = stage.weir("--container", container.name());
-    assert!(verifies());
+    assert!(verifies("/etc/ssl/certs") && verifies("/named"));
     assert!(stage.is_injected(&read(&container, "/etc/ssl/certs/0123abcd.0")));
     assert_eq!(read(&container, "/etc/ssl/certs/java/cacerts"), "keystore");
 
     assert!(weir.stop().success());
-    assert!(!verifies());
+    assert!(!verifies("/etc/ssl/certs") && !verifies("/named"));
     assert_eq!(copies(container.pid()), [""; 0]);
 }
 

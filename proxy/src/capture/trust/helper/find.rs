@@ -8,18 +8,25 @@ use std::time::Instant;
 
 use rustix::fs::FileType;
 
+use super::hashed::is_hashed;
 use super::root::{Root, holds_files};
 use crate::capture::host::Mount;
 use crate::capture::trust::program::Program;
 
-/// The distributions' bundles.
+/// The distributions' bundles, and their hashed directories where those are all that OpenSSL has.
 pub(super) fn system(root: &Root<'_>) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = SYSTEM.map(PathBuf::from).into();
-    // Without that file, as on Debian 11, OpenSSL's default store is the directory alone.
-    if root.resolve(Path::new("/usr/lib/ssl/cert.pem")).is_err() {
-        paths.push("/usr/lib/ssl/certs".into());
-    }
-    paths
+    // An OpenSSL whose `cert.pem` is missing has only the directory. On Debian, that is every one
+    // that is built for `/etc/ssl`, such as Node's.
+    let directories = OPENSSL.map(Path::new).into_iter();
+    let directories = directories
+        .filter(|home| root.resolve(&home.join("cert.pem")).is_err())
+        .map(|home| home.join("certs"))
+        .filter(|directory| root.list(directory).any(|(name, _)| is_hashed(&name)));
+    SYSTEM
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(directories)
+        .collect()
 }
 
 /// The bundles that a program's environment names.
@@ -180,6 +187,9 @@ const SYSTEM: [&str; 9] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/certs/ca-bundle.crt",
 ];
+
+/// Where builds of OpenSSL look for `cert.pem` and `certs`.
+const OPENSSL: [&str; 3] = ["/etc/ssl", "/usr/lib/ssl", "/etc/pki/tls"];
 
 /// Directories come last: a copy of one should hold the copies of the files in it.
 const VARIABLES: [&str; 7] = [

@@ -37,7 +37,7 @@ pub(super) fn add(directory: &mut Node, certificate: &str) -> io::Result<bool> {
     Ok(true)
 }
 
-fn is_hashed(name: &OsStr) -> bool {
+pub(super) fn is_hashed(name: &OsStr) -> bool {
     let hash = name.to_str().and_then(|name| name.strip_suffix(".0"));
     hash.is_some_and(|hash| hash.len() == 8 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
