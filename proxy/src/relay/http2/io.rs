@@ -73,8 +73,12 @@ impl AsyncWrite for Io<'_> {
         Poll::Ready(Ok(bytes.len()))
     }
 
+    /// `h2` flushes after each frame of a kibibyte. The owner flushes the wire, once a turn.
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.wire.poll_flush(cx).map(Ok)
+        match self.wire.is_blocked() {
+            true => self.wire.poll_flush(cx).map(Ok),
+            false => Poll::Ready(Ok(())),
+        }
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -28,7 +28,14 @@ use crate::limits::Limits;
 
 /// Serves a client whose input begins with the preface.
 pub(super) async fn serve(legs: &Rc<Legs>) -> Next {
-    match carry(legs).await {
+    let mut carrying = pin!(carry(legs));
+    let carried = poll_fn(|cx| {
+        let carried = carrying.as_mut().poll(cx);
+        let _ = legs.upstream.poll_flush(cx);
+        let _ = legs.client.poll_flush(cx);
+        carried
+    });
+    match carried.await {
         Ok(Next::Close) if legs.upstream.ending() == Some(Ending::Reset) => Next::Cut,
         Ok(next) => next,
         Err(error) if error.is_io() => Next::Abort,
@@ -118,7 +125,7 @@ async fn carry(legs: &Rc<Legs>) -> Result<Next, h2::Error> {
             }
         }
         // With upstream gone there is nothing to wait for, not even the client's acknowledgement.
-        match upstream.is_none() && streams.is_empty() && !legs.client.is_blocked() {
+        match upstream.is_none() && streams.is_empty() && legs.client.poll_flush(cx).is_ready() {
             true => Poll::Ready(Ok(())),
             false => Poll::Pending,
         }

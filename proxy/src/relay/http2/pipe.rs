@@ -48,9 +48,10 @@ impl<'a, Open> Message<'a, Open> {
         {
             match received {
                 Some(Ok(data)) if data.is_empty() => {}
+                // A large frame goes on as it is. Small ones that came together leave as one.
                 Some(Ok(data))
                     if self.waiting.is_empty()
-                        && matches!(room, Poll::Ready(room) if room >= data.len()) =>
+                        && matches!(room, Poll::Ready(room) if (LARGE..=room).contains(&data.len())) =>
                 {
                     return Poll::Ready(Ok(Some(self.consume(data))));
                 }
@@ -145,3 +146,6 @@ where
         }
     }
 }
+
+/// Copying less than this costs less than `h2` spends on a frame.
+const LARGE: usize = 4 << 10;
