@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rcgen::KeyPair;
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SigningKey};
 use time::OffsetDateTime;
@@ -35,7 +35,7 @@ impl Authority {
     }
 
     pub(super) fn new(issuer: Issuer) -> Result<Self, rustls::Error> {
-        let leaf_key = KeyPair::generate().map_err(mint::failure)?;
+        let leaf_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(mint::failure)?;
         let der = PrivatePkcs8KeyDer::from(leaf_key.serialize_der());
         Ok(Self {
             issuer,

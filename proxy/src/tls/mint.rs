@@ -2,8 +2,8 @@
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, Error, ExtendedKeyUsagePurpose,
-    IsCa, KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData, SanType, SignatureAlgorithm,
-    SigningKey,
+    IsCa, KeyIdMethod, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SanType,
+    SignatureAlgorithm, SigningKey,
 };
 use rustls::pki_types::{CertificateDer, ServerName};
 use time::{Duration, OffsetDateTime};
@@ -13,7 +13,7 @@ use super::provider;
 
 /// A new CA in PEM: its key, and then its certificate.
 pub(super) fn authority(now: OffsetDateTime) -> Result<String, Error> {
-    let key = KeyPair::generate()?;
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
     // Clients look a CA up by name, and may trust the CAs of several Weirs.
     let name = format!("Weir CA {:016x}", u64::from_be_bytes(random()?));
     let mut parameters = parameters(Some(&name))?;

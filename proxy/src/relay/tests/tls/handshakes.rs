@@ -1,7 +1,7 @@
 //! Which connections are intercepted, and what each peer sees of the other's handshake.
 
 use rustls::version::{TLS12, TLS13};
-use rustls::{AlertDescription as Alert, Error, HandshakeKind, NamedGroup};
+use rustls::{AlertDescription as Alert, Error, HandshakeKind, NamedGroup, SignatureScheme};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
@@ -9,6 +9,7 @@ use super::peers::{Ca, HOST, Scene, Stream, params, scripted};
 use crate::relay::tests::*;
 use crate::relay::tls::hello::tests::hello;
 use crate::relay::wire::Ending;
+use crate::tls::Interception;
 
 fn alert(result: std::io::Result<Stream>) -> Alert {
     match result.unwrap_err().downcast() {
@@ -49,6 +50,17 @@ async fn a_stream_is_read_frame_by_frame_in_either_version() {
         assert_eq!(json!(fields), json!(["http", HOST, true, null]));
         scene.make_old();
     }
+}
+
+#[test]
+fn leaves_have_the_one_curve_that_every_client_must_support() {
+    let authority = Interception::for_test(&["*"], &[], &[]).authority;
+    let leaf = authority.leaf(&HOST.try_into().unwrap()).unwrap();
+    assert!(
+        leaf.key
+            .choose_scheme(&[SignatureScheme::ECDSA_NISTP256_SHA256])
+            .is_some()
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
