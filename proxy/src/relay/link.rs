@@ -13,7 +13,8 @@ use super::worker::{Admitted, Worker};
 use super::{Settings, Shares, tls};
 use crate::budget::Lease;
 use crate::net::Network;
-use crate::session::{Carried, Closed, End, Event, Peers};
+use crate::session::{Carried, Closed, Direction, End, Event, Peers};
+use crate::tls::Interception;
 
 /// What a connection's tasks share. Dropping it logs the `connection` event, on every path.
 pub(super) struct Link {
@@ -42,6 +43,12 @@ impl Link {
 
     pub(super) fn settings(&self) -> &Settings {
         &self.worker.settings
+    }
+
+    /// A workload's callers do not trust Weir's CA, so only its own calls are intercepted.
+    pub(super) fn interception(&self) -> Option<&Interception> {
+        let is_outbound = self.peers.direction == Direction::Outbound;
+        self.settings().tls.as_deref().filter(|_| is_outbound)
     }
 
     pub(super) fn carried_as(&self, outcome: Carried) {

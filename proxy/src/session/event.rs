@@ -66,6 +66,9 @@ pub(crate) struct Peers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
     Outbound,
+    Inbound,
+    /// From the workload to its own inbound port. The log calls it inbound, but it is no user's.
+    Looped,
 }
 
 /// How a connection ended.
@@ -216,7 +219,7 @@ macro_rules! names {
 }
 
 names! {
-    pub(crate) Direction { Outbound => "outbound" }
+    pub(crate) Direction { Outbound => "outbound", Inbound => "inbound", Looped => "inbound" }
     pub(crate) Carried { Http => "http", Tunnel => "tunnel", Refused => "refused", Failed => "failed" }
     pub(crate) Shape { Streamed => "streamed", Buffered => "buffered", Relayed => "relayed" }
     pub(crate) Action { Deny => "deny", Rewrite => "rewrite" }

@@ -45,7 +45,7 @@ pub(super) async fn open(legs: &Legs) -> Opened {
         return Opened::Untouched;
     };
     link.closed.borrow_mut().sni.clone_from(&hello.name);
-    let listed = link.settings().tls.as_deref().and_then(|interception| {
+    let listed = link.interception().and_then(|interception| {
         let address = link.peers.destination.ip();
         let name = interception.scope.name(hello.name.as_deref(), address)?;
         Some((interception, name))
@@ -84,7 +84,7 @@ async fn read_hello(legs: &Legs) -> Option<Hello> {
 /// `None` if upstream speaks first, or either peer closes.
 async fn read_more(legs: &Legs) -> Option<usize> {
     poll_fn(|cx| {
-        if legs.link.settings().tls.is_none() {
+        if legs.link.interception().is_none() {
             legs.forward(cx);
         }
         if !legs.upstream.input().is_empty() || legs.upstream.poll_read(cx, ENOUGH).is_ready() {
