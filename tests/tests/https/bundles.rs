@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 use weir_tests::{Container, put, succeed, wait_until};
@@ -107,7 +108,7 @@ fn what_a_process_names_is_found_where_no_search_looks() {
     }
 
     let later = "SSL_CERT_FILE=/.git/later.pem sleep 600 >/dev/null 2>&1 &";
-    let mut runc = std::process::Command::new("runc");
+    let mut runc = Command::new("runc");
     runc.args([
         "exec",
         "--detach",
@@ -116,7 +117,7 @@ fn what_a_process_names_is_found_where_no_search_looks() {
         "-c",
         later,
     ]);
-    let quiet = std::process::Stdio::null;
+    let quiet = Stdio::null;
     assert!(
         runc.stdout(quiet())
             .stderr(quiet())
@@ -169,15 +170,22 @@ fn a_copy_has_the_readers_of_its_original_and_no_writer() {
             chown(root.join(name), Some(owner), Some(owner)).unwrap();
             fs::set_permissions(root.join(name), Permissions::from_mode(0o640)).unwrap();
         }
+        // Its mode lets everyone read, and its ACL all but user 1000.
+        put(root, "listed.pem", stage.pki.read("public.pem"));
+        let script = "import os, struct, sys; os.setxattr(sys.argv[1], 'system.posix_acl_access', \
+            struct.pack('<I' + 5 * 'HHi', 2, 1, 6, -1, 2, 0, 1000, 4, 4, -1, 16, 4, -1, 32, 4, -1))";
+        succeed(Command::new("python3").args(["-c", script]).arg(root.join("listed.pem")));
         spec["root"]["readonly"] = false.into();
         spec["process"]["user"] = json!({"uid": 1000, "gid": 1000});
-        spec["process"]["env"] = json!(["SSL_CERT_FILE=/mine.pem", "CURL_CA_BUNDLE=/theirs.pem"]);
+        spec["process"]["env"] = json!(["SSL_CERT_FILE=/mine.pem", "CURL_CA_BUNDLE=/theirs.pem:/listed.pem"]);
     });
     let _weir = stage.weir("--container", container.name());
     assert!(stage.is_injected(&read(&container, DEBIAN)));
     assert!(stage.is_injected(&read(&container, "/mine.pem")));
-    assert!(copies(container.pid()).contains(&"/theirs.pem".into()));
-    assert!(failure(&container, "cat /theirs.pem").contains("Permission denied"));
+    for path in ["/theirs.pem", "/listed.pem"] {
+        assert!(copies(container.pid()).contains(&path.into()));
+        assert!(failure(&container, &format!("cat {path}")).contains("Permission denied"));
+    }
     assert!(failure(&container, "echo >>/mine.pem").contains("Read-only"));
 }
 
@@ -189,7 +197,7 @@ fn a_container_in_a_user_namespace_is_covered() {
             fs::create_dir(root.join(directory)).unwrap();
         }
         succeed(
-            std::process::Command::new("chown")
+            Command::new("chown")
                 .args(["-hR", "100000:100000"])
                 .arg(root),
         );

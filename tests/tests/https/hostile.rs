@@ -125,7 +125,7 @@ fn a_workload_with_no_bundle_is_captured_with_a_warning() {
     fs::create_dir(&empty).unwrap();
     let script = "import os, sys, time; name = os.open('/proc/self/comm', os.O_WRONLY); \
         os.chroot(sys.argv[1]); os.chdir('/'); os.write(name, b'sleep'); time.sleep(600)";
-    let _workload = Idler::start(command.args(["--mount", "python3", "-c", &script, &empty]));
+    let _workload = Idler::start(command.args(["--mount", "python3", "-c", script, &empty]));
     let weir = stage.weir("--cgroup", cgroup.as_str());
     weir.diagnostic("found no certificate bundle");
 }
