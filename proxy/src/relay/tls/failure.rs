@@ -6,7 +6,7 @@ use tokio::time::timeout;
 use super::Session;
 use crate::relay::link::Legs;
 use crate::relay::wire::{Ending, Wire};
-use crate::session::Closed;
+use crate::session::{Carried, Closed};
 
 /// Why the handshakes did not both finish.
 pub(super) enum Failure {
@@ -71,6 +71,9 @@ pub(in crate::relay) fn explain(client: &Wire, upstream: &Wire, closed: &mut Clo
     let of_upstream = || Some(blame_upstream(to_upstream.error.as_ref()?, &to_upstream));
     let of_request = || to_upstream.was_asked_for_identity.then(wants_identity);
     if let Some((reason, help)) = of_upstream().or_else(of_client).or_else(of_request) {
+        if help == Some(TRUST) {
+            closed.outcome = Carried::Failed;
+        }
         closed.reason = Some(reason);
         closed.help = help.map(str::to_owned);
     }

@@ -53,7 +53,7 @@ impl Session {
 
     /// Takes bytes from the socket, and adds what they complete to `input`.
     pub(in crate::relay) fn open(&mut self, mut records: &[u8], input: &mut BytesMut) {
-        let (had, is_large) = (input.len(), records.len() > SMALL);
+        let had = input.len();
         while !records.is_empty() && self.ending().is_none() {
             let processed = match self.connection.read_tls(&mut records) {
                 Ok(_) => self.connection.process_new_packets(),
@@ -76,10 +76,8 @@ impl Session {
         }
         self.has_spoken |= input.len() > had;
         self.was_asked_for_identity |= WAS_ASKED_FOR_IDENTITY.take();
-        if is_large {
-            // rustls gives back the room for a large record only as it begins another read.
-            let _ = self.connection.read_tls(&mut Nothing);
-        }
+        // rustls gives back the room for a large record only as it begins another read.
+        let _ = self.connection.read_tls(&mut Nothing);
     }
 
     /// Turns the plain text in `output` into records, after any that rustls has of its own.
@@ -113,9 +111,6 @@ impl Read for Nothing {
         Err(ErrorKind::WouldBlock.into())
     }
 }
-
-/// What rustls keeps room for in any case.
-const SMALL: usize = 4 << 10;
 
 const RECORD: usize = 16 << 10;
 

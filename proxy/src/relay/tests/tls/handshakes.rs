@@ -188,6 +188,7 @@ async fn t5_a_client_that_verifies_after_the_handshake_is_reported() {
         "the client rejected our certificate",
         "NODE_EXTRA_CA_CERTS",
     );
+    assert_eq!(connection["outcome"], "failed");
 
     // Neither one that closes in good order nor one that follows upstream has rejected anything.
     let (client, mut server) = scene.connect().await;
