@@ -181,6 +181,74 @@ impl Prefix {
     }
 }
 
+/// An inbound port of one namespace, in one family.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Door {
+    namespace: u64,
+    port: u32,
+    is_v4: u32,
+}
+
+impl Door {
+    /// `namespace` is a cookie, and `port` is in host byte order.
+    pub const fn new(namespace: u64, port: u32, is_v4: bool) -> Self {
+        Self {
+            namespace,
+            port,
+            is_v4: is_v4 as u32,
+        }
+    }
+}
+
+/// The addresses at which something listens behind a [`Door`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bound {
+    /// More than fit stands for every address.
+    count: u32,
+    addresses: [Address; 8],
+}
+
+impl Bound {
+    /// Every address.
+    pub const EVERYWHERE: Self = Self {
+        count: u32::MAX,
+        addresses: [Address([0; 4]); _],
+    };
+
+    /// Adds an address.
+    pub fn add(&mut self, address: Address) {
+        if self.covers(address) {
+            return;
+        }
+        if let Some(free) = self.addresses.get_mut(self.count as usize) {
+            *free = address;
+        }
+        self.count += 1;
+    }
+
+    /// Whether a connection to `address`, which is never `::`, finds a listener.
+    #[inline(always)]
+    pub fn covers(&self, Address([a, b, c, d]): Address) -> bool {
+        // Word by word, because the kernel has no `memcmp`.
+        let is_it = |&Address([e, f, g, h]): &Address| (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0;
+        self.count as usize > self.addresses.len() || self.addresses.iter().any(is_it)
+    }
+}
+
+/// A connection of the proxy's to an inbound port.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Dial {
+    /// The namespace's cookie.
+    pub namespace: u64,
+    /// The proxy's end.
+    pub source: Endpoint,
+    /// The app's end.
+    pub destination: Endpoint,
+}
+
 /// Something that the kernel tells the proxy, at most once a second for each site and kind.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -202,6 +270,9 @@ impl Notice {
     pub const TIED_TO_INTERFACE: u32 = 2;
     /// A connection was refused, because the workload's [`Share`] is used up.
     pub const OVER_SHARE: u32 = 3;
+    /// A [`Bound`] was removed, because a socket began to listen there. It names no workload, and
+    /// comes once for each removal.
+    pub const LISTENING: u32 = 4;
 }
 
 /// Who loaded the programs, for another Weir that finds them attached.
@@ -233,6 +304,7 @@ mod plain {
         )+};
     }
     plain!(Site, Listener, Flow, Origin, Prefix, Notice, Owner);
+    plain!(Door, Bound, Dial);
 }
 
 const _: () = {
@@ -243,6 +315,9 @@ const _: () = {
     assert!(size_of::<Origin>() == 20 + 4 + 16 + 4);
     assert!(size_of::<Share>() == 4 + 4);
     assert!(size_of::<Prefix>() * 8 == Prefix::BITS as usize);
+    assert!(size_of::<Door>() == 8 + 4 + 4);
+    assert!(size_of::<Bound>() == 4 + 8 * 16);
+    assert!(size_of::<Dial>() == 8 + 20 + 20);
     assert!(size_of::<Notice>() == 4 + 4 + 44);
     assert!(size_of::<Owner>() == 4 + 4096);
 };

@@ -10,7 +10,7 @@ use weir_common::{Address, Endpoint, Listener, Notice, Origin, Prefix, Site};
 use crate::maps::{
     self, CURRENT, EXCLUDED, LISTENERS, LOOPBACK, OURS, REDIRECTS, ROUTES, Redirect, SHARES,
 };
-use crate::{ALLOW, address, lookup, notice, set_address};
+use crate::{ALLOW, IPPROTO_TCP, address, lookup, notice, set_address};
 
 /// Redirects the call, leaves it alone or refuses it.
 ///
@@ -129,6 +129,5 @@ fn refuse(errno: i32) -> i32 {
     0
 }
 
-const IPPROTO_TCP: u32 = 6;
 const ENETUNREACH: i32 = 101;
 const ENOBUFS: i32 = 105;

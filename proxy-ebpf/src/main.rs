@@ -1,4 +1,4 @@
-//! The programs that Weir attaches to a workload's cgroup.
+//! The programs that Weir attaches to a workload's cgroup and network namespace.
 //!
 //! `connect4` and `connect6` turn a connection towards the proxy and keep its destination with the
 //! socket. `sock_ops` files that destination where the proxy finds it, and `getpeername4` and
@@ -16,14 +16,19 @@
 
 mod connect;
 mod flow;
+mod inbound;
 mod lookup;
 mod maps;
 mod notice;
 mod quic;
 mod routes;
 
-use aya_ebpf::macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr, sock_ops, socket_filter};
-use aya_ebpf::programs::{SkBuffContext, SockAddrContext, SockContext, SockOpsContext};
+use aya_ebpf::macros::{
+    cgroup_skb, cgroup_sock, cgroup_sock_addr, sk_lookup, sock_ops, socket_filter,
+};
+use aya_ebpf::programs::{
+    SkBuffContext, SkLookupContext, SockAddrContext, SockContext, SockOpsContext,
+};
 use weir_common::{Address, Endpoint, Notice};
 
 #[cgroup_sock_addr(connect4)]
@@ -39,6 +44,7 @@ fn weir_connect6(context: SockAddrContext) -> i32 {
 #[sock_ops]
 fn weir_sock_ops(context: SockOpsContext) -> u32 {
     flow::file(&context);
+    inbound::note_listen(&context);
     ALLOW as u32
 }
 
@@ -72,6 +78,12 @@ fn weir_quic(context: SkBuffContext) -> i32 {
     } else {
         ALLOW
     }
+}
+
+/// Attached to each network namespace that has inbound ports.
+#[sk_lookup]
+fn weir_inbound(context: SkLookupContext) -> u32 {
+    inbound::steer(&context)
 }
 
 /// Filters the proxy's netlink subscription to a namespace's routes, and keeps every message.
@@ -150,6 +162,7 @@ fn set_address<const V6: bool>(context: &SockAddrContext, to: &Endpoint) {
 
 const ALLOW: i32 = 1;
 const DROP: i32 = 0;
+const IPPROTO_TCP: u32 = 6;
 const IPPROTO_MPTCP: u32 = 262;
 
 #[unsafe(link_section = "license")]

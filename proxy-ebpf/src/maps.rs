@@ -4,10 +4,13 @@ use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
-use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf, SkStorage};
+use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf, SkStorage, SockHash};
 use aya_ebpf::helpers::generated::{bpf_get_netns_cookie, bpf_sk_storage_get};
 use aya_ebpf::macros::btf_map;
-use weir_common::{Flow, Listener, MAX_FLOWS, MAX_WORKLOADS, Notice, Origin, Prefix, Share, Site};
+use weir_common::{
+    Bound, Dial, Door, Flow, Listener, MAX_FLOWS, MAX_WORKLOADS, Notice, Origin, Prefix, Share,
+    Site,
+};
 
 /// The slot of the workload whose cgroup the running program is attached to, or 0 until it has one.
 #[btf_map]
@@ -49,6 +52,22 @@ pub static FLOWS: HashMap<Flow, Origin, MAX_FLOWS, ON_DEMAND> = HashMap::new();
 /// By slot. The proxy maps it into memory, so counting a flow as taken costs no system call.
 #[btf_map]
 pub static SHARES: Array<Share, MAX_WORKLOADS, { BPF_F_MMAPABLE as usize }> = Array::new();
+
+/// The cookie of the namespace that a copy of `weir_inbound` is attached to. Each has its own map.
+#[btf_map]
+pub static NAMESPACE: Array<u64, 1> = Array::new();
+
+/// The proxy's listener for each inbound port. One that closes leaves the map by itself.
+#[btf_map]
+pub static DOORS: SockHash<Door, 16384> = SockHash::new();
+
+/// Where the app listens, unless it has called `listen` since the proxy looked.
+#[btf_map]
+pub static BOUND: HashMap<Door, Bound, 16384, ON_DEMAND> = HashMap::new();
+
+/// The connections that are not steered.
+#[btf_map]
+pub static DIALS: HashMap<Dial, u8, { 1 << 17 }, ON_DEMAND> = HashMap::new();
 
 #[btf_map]
 pub static NOTICES: RingBuf<Notice, { 1 << 16 }> = RingBuf::new();

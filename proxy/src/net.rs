@@ -16,7 +16,8 @@ pub(crate) struct Accepted {
 
 /// The network that a client lives in.
 pub(crate) trait Network: Send + Sync {
-    /// Makes a non-blocking, unconnected TCP socket that reaches `destination` as the client would.
+    /// Makes a non-blocking TCP socket that reaches `destination` as the client would. It may have
+    /// begun to connect there.
     fn socket(&self, destination: SocketAddr) -> io::Result<socket2::Socket>;
 
     /// How many bytes the client's own socket, bound to `client` and connected to `listener`, has

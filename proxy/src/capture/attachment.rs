@@ -36,6 +36,8 @@ pub(super) struct Attachment {
     /// Signalled when the kernel has seen a namespace that has no listener.
     stranger: Notify,
     is_sandboxed: Cell<bool>,
+    /// What steering has missed, and is yet to be reported.
+    unsteered: Cell<Option<String>>,
 }
 
 impl Attachment {
@@ -58,7 +60,7 @@ impl Attachment {
             slot,
             context: Rc::clone(context),
             monitor: Monitor::new(&target.cgroup).map_err(|error| target.refusal(error))?,
-            sites: Sites::new(slot, &target.workload, context),
+            sites: Sites::new(slot, &target, context),
             watch: (context.births.as_ref())
                 .and_then(|births| births.watch(&target.cgroup.path).ok()),
             birth: Notify::new(),
@@ -68,6 +70,7 @@ impl Attachment {
             trust: RefCell::default(),
             stranger: Notify::new(),
             is_sandboxed: Cell::new(false),
+            unsteered: Cell::new(None),
         };
         // A process that joins an empty cgroup is most often in Weir's own namespace. Listening there
         // already covers its very first connection.
@@ -79,6 +82,11 @@ impl Attachment {
             let reason = format!("cannot listen in its network namespace: {error}");
             attachment.target.refusal(reason)
         })?;
+        if attachment.sites.is_stuck_in_the_host() {
+            return Err(attachment.target.refusal(IN_THE_HOST).help(
+                "give it a network namespace of its own, as a container has, or use --reverse",
+            ));
+        }
         if let Some(injector) = injector {
             let injection = injector.inject(&attachment.target)?;
             attachment.trust.replace(Some(injection));
@@ -89,7 +97,8 @@ impl Attachment {
     /// Starts redirecting.
     pub(super) fn activate(&self) -> Result<(), Error> {
         let set = self.context.maps.set_slot(self.target.cgroup.id, self.slot);
-        set.map_err(|error| self.target.refusal(error))
+        set.map_err(|error| self.target.refusal(error))?;
+        self.steer().map_err(|reason| self.target.refusal(reason))
     }
 
     /// Says what is covered now, and what is not.
@@ -102,6 +111,7 @@ impl Attachment {
                 .emit(Event::Attached(&self.target.workload, &reason));
         }
         self.look_for_older_connections();
+        self.report_unsteered();
     }
 
     pub(super) fn is_for(&self, target: &Target) -> bool {
@@ -148,6 +158,7 @@ impl Attachment {
         // sign. So from the first of those on, scans come fast, and then ever slower.
         let mut settling: Option<Instant> = None;
         let mut last_tidy = Instant::now();
+        let mut has_failed_to_steer = false;
         loop {
             match (state, self.target.lifetime) {
                 (State::Removed, _) => return self.end("its cgroup was removed"),
@@ -173,6 +184,15 @@ impl Attachment {
                     "cannot listen: {error}"
                 );
             }
+            // After a failure, once a tick is enough.
+            if (must_scan && !has_failed_to_steer) || last_tidy.elapsed() >= TICK {
+                let failure = self.steer().err();
+                let had_failed = std::mem::replace(&mut has_failed_to_steer, failure.is_some());
+                if let Some(reason) = failure.filter(|_| !had_failed) {
+                    self.uncovered(&reason);
+                }
+                self.report_unsteered();
+            }
             if must_scan && let Some(trust) = &*self.trust.borrow() {
                 trust.refresh();
             }
@@ -184,6 +204,9 @@ impl Attachment {
                 .is_some()
             {
                 self.look_for_sandbox();
+                if self.sites.is_stuck_in_the_host() {
+                    self.uncovered(IN_THE_HOST);
+                }
             }
             if last_tidy.elapsed() >= TICK {
                 last_tidy = Instant::now();
@@ -222,8 +245,32 @@ impl Attachment {
             // The cgroup keeps its slot past a detach. This fails only if the cgroup is gone.
             let _ = self.context.maps.set_slot(self.target.cgroup.id, 0);
         }
+        self.sites.stop_steering();
         self.trust.take();
         !redirectors.is_empty()
+    }
+
+    fn steer(&self) -> Result<(), String> {
+        if self.redirectors.borrow().is_empty() {
+            return Ok(());
+        }
+        let older = self.sites.steer().map_err(|error| {
+            format!("cannot steer its inbound ports in its network namespace: {error}")
+        })?;
+        self.unsteered.set(match older {
+            0 => None,
+            1 => Some("an inbound connection is older than the attach".to_owned()),
+            _ => Some(format!(
+                "{older} inbound connections are older than the attach"
+            )),
+        });
+        Ok(())
+    }
+
+    fn report_unsteered(&self) {
+        if let Some(reason) = self.unsteered.take() {
+            self.uncovered(&reason);
+        }
     }
 
     fn look_for_sandbox(&self) {
@@ -270,6 +317,8 @@ impl Drop for Attachment {
         }
     }
 }
+
+const IN_THE_HOST: &str = "it runs in the host's network namespace, where --inbound would steer the whole machine's ports";
 
 /// How often a quiet workload is looked at. It costs a few system calls.
 const TICK: Duration = Duration::from_secs(1);

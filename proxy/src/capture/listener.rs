@@ -1,24 +1,21 @@
 //! The sockets that one workload's connections are redirected to, in one namespace.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use nix::libc;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use socket2::{Domain, Socket};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use socket2::Domain;
 use weir_common::{Flow, Origin, Site};
 
+use super::inbound::Member;
 use super::namespace::Namespace;
-use super::readiness;
+use super::port::{LONGEST_PAUSE, Port, Warnings};
 use super::routes::{Changes, Routes};
 use super::sockets::TcpSocket;
 use super::upstream::Upstream;
@@ -37,28 +34,34 @@ impl Listener {
         namespace: Arc<Namespace>,
         slot: u32,
         workload: &Arc<Workload>,
+        member: Option<&Arc<Member>>,
         context: &Rc<Context>,
     ) -> io::Result<Self> {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
 
-        let mut ports = vec![Port::open(Ipv4Addr::LOCALHOST.into(), &namespace, context)?];
-        match Port::open(Ipv6Addr::LOCALHOST.into(), &namespace, context) {
-            Ok(port) => ports.push(port),
-            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
-            Err(error) => return Err(error),
+        let ports = Port::open_each(&namespace, |port| {
+            context.config.loopback.contains(&port)
+                || member.is_some_and(|member| member.ports.contains(&port))
+        })?;
+        for port in &ports {
+            // Loopback has no congestion, and a default such as BBR would pace it with timers. Reno is
+            // always built in and allowed.
+            let _ = port.socket().set_tcp_congestion(b"reno");
+            context.maps.mark_as_ours(port.socket())?;
         }
         let changes = Changes::subscribe(&namespace, context.maps.route_filter.as_fd())?;
         let inner = Rc::new(Inner {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             site: Site {
-                namespace: syscall::namespace_cookie(ports[0].socket.as_fd())?,
+                namespace: syscall::namespace_cookie(ports[0].socket().as_fd())?,
                 workload: slot.into(),
             },
             slot,
             ports,
             routes: RefCell::default(),
             subscription: changes.cookie()?,
-            last_warning: Cell::new(None),
+            warnings: Warnings::default(),
+            member: member.cloned(),
             namespace,
             workload: Arc::clone(workload),
             context: Rc::clone(context),
@@ -82,17 +85,7 @@ impl Listener {
     /// Hands over what waits to be accepted, and says whether that was all of it.
     pub(super) fn accept_waiting(&self) -> bool {
         let inner = &self.inner;
-        inner.ports.iter().all(|port| {
-            for _ in 0..MAX_AT_ONCE {
-                if !port.has_waiting() {
-                    return true;
-                }
-                if inner.accept(port).is_err() {
-                    break;
-                }
-            }
-            false
-        })
+        (inner.ports.iter()).all(|port| port.accept_waiting(|| inner.accept(port)))
     }
 
     /// Removes the flows of connections that were redirected and will never arrive.
@@ -156,7 +149,8 @@ struct Inner {
     /// What the kernel has been told.
     routes: RefCell<BTreeSet<(IpAddr, u8)>>,
     subscription: u64,
-    last_warning: Cell<Option<Instant>>,
+    warnings: Warnings,
+    member: Option<Arc<Member>>,
     namespace: Arc<Namespace>,
     workload: Arc<Workload>,
     context: Rc<Context>,
@@ -165,24 +159,11 @@ struct Inner {
 impl Inner {
     async fn accept_forever(self: Rc<Self>, index: usize) {
         let port = &self.ports[index];
-        let mut pause = SHORTEST_PAUSE;
-        while let Ok(mut ready) = port.socket.readable().await {
-            match self.accept(port) {
-                // The count says that the queue is empty, for less than an `accept` that fails.
-                // It leaves out connections that were not redirected: they wait for `accept_waiting`.
-                Ok(true) if self.context.maps.shares.pending(self.slot) == 0 => ready.clear_ready(),
-                Ok(_) => tokio::task::coop::consume_budget().await,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready.clear_ready(),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    self.warn("cannot accept, so connections wait", &error);
-                    tokio::time::sleep(pause).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
-                    continue;
-                }
-            }
-            pause = SHORTEST_PAUSE;
-        }
+        // The count says that the queue is empty, for less than an `accept` that fails.
+        // It leaves out connections that were not redirected: they wait for `accept_waiting`.
+        let accept = || Ok(self.accept(port)? && self.context.maps.shares.pending(self.slot) == 0);
+        let warn = |error: &io::Error| self.warn("cannot accept, so connections wait", error);
+        port.accept_forever(accept, warn).await;
     }
 
     /// Accepts one connection, and says whether it had been redirected.
@@ -192,11 +173,7 @@ impl Inner {
         let upstream = self
             .namespace
             .tcp_socket(Domain::for_address(port.address))?;
-        let (client, source) = port
-            .socket
-            .get_ref()
-            .accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
-        let source = source.as_socket().ok_or(io::ErrorKind::ConnectionAborted)?;
+        let (client, source) = port.accept()?;
 
         let flow = Flow {
             listener: self.id,
@@ -220,7 +197,10 @@ impl Inner {
             );
             return Ok(false);
         };
-        let network = Upstream::new(&self.namespace, upstream, source.ip(), origin.mark);
+        let is_inbound =
+            |member: &&Arc<Member>| member.ports.contains(&(origin.destination.port as u16));
+        let caller = self.member.as_ref().filter(is_inbound);
+        let network = Upstream::new(&self.namespace, upstream, source.ip(), origin.mark, caller);
         (self.context.serve)(Accepted {
             client: client.into(),
             peers: self.peers(&flow, &origin),
@@ -306,67 +286,8 @@ impl Inner {
     }
 
     fn warn(&self, problem: &str, error: &io::Error) {
-        if self
-            .last_warning
-            .get()
-            .is_none_or(|last| last.elapsed() > BETWEEN_WARNINGS)
-        {
-            self.last_warning.set(Some(Instant::now()));
+        if self.warnings.is_due() {
             tracing::warn!(workload = self.workload.name, "{problem}: {error}");
         }
     }
 }
-
-/// One listening socket.
-struct Port {
-    socket: AsyncFd<Socket>,
-    address: SocketAddr,
-}
-
-impl Port {
-    fn open(loopback: IpAddr, namespace: &Namespace, context: &Context) -> io::Result<Self> {
-        let any_port = SocketAddr::new(loopback, 0);
-        // A port of `capture.loopback` belongs to a server that may not have started yet. Such a port
-        // stays bound meanwhile, so that it is not given again.
-        let mut unsuitable = Vec::new();
-        let (socket, address) = loop {
-            let socket = namespace.tcp_socket(Domain::for_address(any_port))?;
-            // A new namespace's loopback may not be up yet. This option serves IPv6 too.
-            socket.set_freebind_v4(true)?;
-            socket.bind(&any_port.into())?;
-            let socket = TcpListener::from(socket);
-            let address = socket.local_addr()?;
-            if !context.config.loopback.contains(&address.port()) {
-                break (Socket::from(socket), address);
-            }
-            unsuitable.push(socket);
-        };
-
-        // Accepted sockets inherit both, which saves two calls a connection.
-        socket.set_tcp_nodelay(true)?;
-        socket.set_tcp_notsent_lowat(UNSENT)?;
-        // Loopback has no congestion, and a default such as BBR would pace it with timers. Reno is
-        // always built in and allowed.
-        let _ = socket.set_tcp_congestion(b"reno");
-        // The kernel lowers this to the namespace's `somaxconn`.
-        socket.listen(i32::MAX)?;
-        context.maps.mark_as_ours(&socket)?;
-        let socket = readiness::register(socket, Interest::READABLE)?;
-        Ok(Self { socket, address })
-    }
-
-    fn has_waiting(&self) -> bool {
-        let socket = PollFd::new(self.socket.as_fd(), PollFlags::POLLIN);
-        poll(&mut [socket], PollTimeout::ZERO) != Ok(0)
-    }
-}
-
-/// How much output the kernel holds for a client that does not read. Its default is megabytes.
-const UNSENT: u32 = 32 << 10;
-
-/// Twice the usual queue: enough to empty it, and an end if it is refilled as fast.
-const MAX_AT_ONCE: usize = 8192;
-
-const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);

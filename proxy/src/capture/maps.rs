@@ -15,6 +15,7 @@ use aya::programs::ProgramFd;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use weir_common::{Address, Flow, Listener, MAX_FLOWS, MAX_WORKLOADS, Origin, Prefix, Share, Site};
 
+use super::inbound;
 use super::programs::{Failure, describe};
 use super::syscall::{self, Hook};
 use crate::config::CaptureConfig;
@@ -33,6 +34,7 @@ pub(super) struct Maps {
     pub(super) route_filter: ProgramFd,
     flows: HashMap<MapData, Flow, Origin>,
     pub(super) shares: Shares,
+    pub(super) inbound: inbound::Program,
 }
 
 impl Maps {
@@ -66,6 +68,7 @@ impl Maps {
             ours: RefCell::new(take(object, "OURS")?),
             routes: RefCell::new(take(object, "ROUTES")?),
             flows: take(object, "FLOWS")?,
+            inbound: inbound::Program::new(object)?,
         })
     }
 
@@ -205,13 +208,13 @@ fn prefix(scope: u32, (address, length): (IpAddr, u8)) -> Key<Prefix> {
     Key::new(bits, Prefix::new(scope, address.into()))
 }
 
-fn to_io(error: MapError) -> io::Error {
+pub(super) fn to_io(error: MapError) -> io::Error {
     io::Error::other(describe(&error))
 }
 
 /// `BPF_NOEXIST` and `BPF_EXIST`.
-const IF_ABSENT: u64 = 1;
-const IF_PRESENT: u64 = 2;
+pub(super) const IF_ABSENT: u64 = 1;
+pub(super) const IF_PRESENT: u64 = 2;
 
 const PENDING: usize = std::mem::offset_of!(Share, pending) / size_of::<u32>();
 const LIMIT: usize = std::mem::offset_of!(Share, limit) / size_of::<u32>();

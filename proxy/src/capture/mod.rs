@@ -14,11 +14,13 @@ mod cgroup;
 mod command;
 mod container;
 mod host;
+mod inbound;
 mod listener;
 mod maps;
 mod namespace;
 mod netlink;
 mod owner;
+mod port;
 mod programs;
 pub(crate) mod readiness;
 mod routes;
@@ -41,6 +43,7 @@ use attachment::Attachment;
 use births::Births;
 pub(crate) use command::Scratch;
 pub(crate) use host::Host;
+use inbound::Entrances;
 use maps::Maps;
 use namespace::Namespace;
 use programs::Programs;
@@ -48,7 +51,7 @@ pub(crate) use target::{Selector, Target};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use trust::Injector;
-use weir_common::{Caller, MAX_FLOWS, MAX_WORKLOADS};
+use weir_common::{Caller, MAX_FLOWS, MAX_WORKLOADS, Notice};
 
 use crate::config::CaptureConfig;
 use crate::error::Error;
@@ -92,6 +95,7 @@ impl Capture {
         let context = Rc::new(Context {
             births: births.ok(),
             maps,
+            entrances: Entrances::default(),
             home,
             config: settings.config.clone(),
             events: settings.events,
@@ -103,10 +107,12 @@ impl Capture {
             emptied: Notify::new(),
         });
 
-        let addressees = Rc::clone(&workloads);
+        let (addressees, shared) = (Rc::clone(&workloads), Rc::clone(&context));
         let notices = Task::spawn(async move {
             while let Some(notice) = feeds.notices.next().await {
-                if let Some(entry) = addressees.by_slot.borrow().get(&notice.workload) {
+                if notice.kind == Notice::LISTENING {
+                    shared.entrances.notice_listen();
+                } else if let Some(entry) = addressees.by_slot.borrow().get(&notice.workload) {
                     entry.attachment.notice(&notice);
                 }
             }
@@ -217,6 +223,7 @@ impl Drop for Capture {
 struct Context {
     births: Option<Births>,
     maps: Maps,
+    entrances: Entrances,
     /// Weir's own network namespace.
     home: Arc<Namespace>,
     config: CaptureConfig,

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -41,6 +42,11 @@ impl Namespace {
         Ok(fs::metadata(format!("/proc/{thread}/ns/net"))?.ino())
     }
 
+    /// Whether it is Weir's own or pid 1's, whose ports are the whole machine's.
+    pub(super) fn is_the_hosts(&self) -> bool {
+        self.home.is_none() || Self::inode_of(1).is_ok_and(|inode| inode == self.inode)
+    }
+
     /// Whether it would outlive its processes anyway: it is Weir's own, or has a name.
     pub(super) fn is_permanent(&self) -> bool {
         let name = format!("net:[{}]", self.inode);
@@ -71,6 +77,12 @@ impl Namespace {
         };
         setns(&self.file, CloneFlags::CLONE_NEWNET)?;
         Ok(Some(Visit { home }))
+    }
+}
+
+impl AsFd for Namespace {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 }
 

@@ -55,13 +55,13 @@ impl Programs {
             .btf(None)
             .override_global(aya_log::LEVEL, &level, true)
             .map_max_entries("LOOPBACK", config.loopback.len().max(1) as u32)
-            .load(aya::include_bytes_aligned!("weir.bpf.o"))?;
+            .load(OBJECT)?;
         for (_, program) in object.programs_mut() {
             match program {
                 Program::CgroupSockAddr(program) => program.load()?,
                 Program::CgroupSock(program) => program.load()?,
                 Program::CgroupSkb(program) if refuses_quic => program.load()?,
-                Program::CgroupSkb(_) => {}
+                Program::CgroupSkb(_) | Program::SkLookup(_) => {}
                 Program::SockOps(program) => program.load()?,
                 Program::SocketFilter(program) => program.load()?,
                 _ => return Err(ProgramError::UnexpectedProgramType.into()),
@@ -208,6 +208,8 @@ fn causes<'a>(
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     std::iter::successors(Some(error), |error| error.source())
 }
+
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("weir.bpf.o");
 
 /// The program by which one Weir recognises another. The kernel keeps 15 bytes of a name.
 pub(super) const CONNECT4: &str = "weir_connect4";

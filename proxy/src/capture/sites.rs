@@ -7,10 +7,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Context;
 use super::cgroup::{self, Cgroup};
+use super::inbound::{Member, Steering};
 use super::listener::Listener;
 use super::namespace::Namespace;
+use super::sockets::TcpSocket;
+use super::{Context, Target};
 use crate::session::Workload;
 
 pub(super) struct Sites {
@@ -19,23 +21,27 @@ pub(super) struct Sites {
     was_pending: Cell<bool>,
     slot: u32,
     workload: Arc<Workload>,
+    /// Present if the workload has inbound ports.
+    member: Option<Arc<Member>>,
     context: Rc<Context>,
 }
 
 struct Site {
     listener: Listener,
+    steering: Option<Steering>,
     /// A thread that was in the namespace. While it is, the namespace is alive without Weir.
     witness: Option<u32>,
     last_used: Instant,
 }
 
 impl Sites {
-    pub(super) fn new(slot: u32, workload: &Arc<Workload>, context: &Rc<Context>) -> Self {
+    pub(super) fn new(slot: u32, target: &Target, context: &Rc<Context>) -> Self {
         Self {
             by_inode: RefCell::default(),
             was_pending: Cell::new(false),
             slot,
-            workload: Arc::clone(workload),
+            workload: Arc::clone(&target.workload),
+            member: Member::of(target),
             context: Rc::clone(context),
         }
     }
@@ -102,7 +108,49 @@ impl Sites {
     pub(super) fn close(&self) {
         for site in self.by_inode.take().into_values() {
             site.listener.accept_waiting();
+            if let Some(steering) = &site.steering {
+                steering.stop();
+                steering.accept_waiting();
+            }
         }
+    }
+
+    /// Steers the inbound ports wherever that is allowed and not yet done. Returns how many callers
+    /// were connected there already.
+    pub(super) fn steer(&self) -> io::Result<usize> {
+        let Some(member) = &self.member else {
+            return Ok(0);
+        };
+        let is_older = |socket: &&TcpSocket| {
+            !socket.is_listening && member.ports.contains(&socket.local.port())
+        };
+        let mut older = 0;
+        for site in self.by_inode.borrow_mut().values_mut() {
+            let namespace = site.listener.namespace();
+            if site.steering.is_none() && !namespace.is_the_hosts() {
+                older += TcpSocket::all(namespace)?.iter().filter(is_older).count();
+                site.steering = Some(Steering::start(member, namespace, &self.context)?);
+            }
+        }
+        Ok(older)
+    }
+
+    /// Lets new callers go direct.
+    pub(super) fn stop_steering(&self) {
+        for site in self.by_inode.borrow().values() {
+            site.steering.iter().for_each(Steering::stop);
+        }
+    }
+
+    /// Whether it has inbound ports, and runs, and does so only where they cannot be steered.
+    pub(super) fn is_stuck_in_the_host(&self) -> bool {
+        let sites = self.by_inode.borrow();
+        let is_inhabited = |(inode, site): (&u64, &Site)| {
+            (site.witness).is_some_and(|thread| Namespace::inode_of(thread).ok() == Some(*inode))
+        };
+        self.member.is_some()
+            && (sites.values()).all(|site| site.listener.namespace().is_the_hosts())
+            && sites.iter().any(is_inhabited)
     }
 
     fn visit(&self, thread: u32, seen: &mut HashSet<u64>) -> io::Result<()> {
@@ -132,12 +180,19 @@ impl Sites {
                 "it has over {MAX_NAMESPACES} of them"
             )));
         }
-        let listener = Listener::open(namespace, self.slot, &self.workload, &self.context)?;
+        let listener = Listener::open(
+            namespace,
+            self.slot,
+            &self.workload,
+            self.member.as_ref(),
+            &self.context,
+        )?;
         let last_used = Instant::now();
         sites.insert(
             inode,
             Site {
                 listener,
+                steering: None,
                 witness,
                 last_used,
             },

@@ -16,7 +16,12 @@ pub(super) struct TcpSocket {
     pub(super) is_listening: bool,
     /// Bytes that have arrived and that its owner has not read.
     pub(super) unread: u32,
+    /// 0 once its owner has closed it.
     pub(super) inode: u32,
+    /// The id of the cgroup that it was made in, or 0.
+    pub(super) cgroup: u64,
+    /// It is an IPv6 listener that takes IPv4 too.
+    pub(super) is_dual_stack: bool,
     /// Only a record of it is left, which sends nothing more.
     is_closed: bool,
 }
@@ -53,6 +58,19 @@ impl TcpSocket {
         }
     }
 
+    /// The `unread` of the socket from `local` to `remote`, if the namespace has one.
+    pub(super) fn unread(
+        namespace: &Namespace,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> Option<u32> {
+        Some(Self::find(namespace, local, remote).ok()??.unread)
+    }
+
+    pub(super) fn listening(namespace: &Namespace) -> io::Result<Vec<Self>> {
+        Self::in_states(namespace, &[LISTEN])
+    }
+
     /// Every socket that listens or can still carry data.
     pub(super) fn all(namespace: &Namespace) -> io::Result<Vec<Self>> {
         let states = [
@@ -63,6 +81,10 @@ impl TcpSocket {
             CLOSE_WAIT,
             LISTEN,
         ];
+        Self::in_states(namespace, &states)
+    }
+
+    fn in_states(namespace: &Namespace, states: &[u8]) -> io::Result<Vec<Self>> {
         let states = states.iter().map(|state| 1 << state).sum();
         let mut found = Vec::new();
         for family in [libc::AF_INET, libc::AF_INET6] {
@@ -82,12 +104,16 @@ impl TcpSocket {
                 u16::from_be_bytes(field(message, port)?),
             ))
         };
+        let attribute = |kind| netlink::attribute(message.get(72..)?, kind);
         Some(Self {
             local: end(4, 8)?,
             remote: end(6, 24)?,
             is_listening: state == LISTEN,
             unread: u32::from_ne_bytes(field(message, 56)?),
             inode: u32::from_ne_bytes(field(message, 68)?),
+            cgroup: (attribute(CGROUP_ID).and_then(|id| field(id, 0)))
+                .map_or(0, u64::from_ne_bytes),
+            is_dual_stack: attribute(V6_ONLY) == Some(&[0]),
             is_closed: timer == TIME_WAIT_TIMER,
         })
     }
@@ -122,6 +148,9 @@ fn query(
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TIME_WAIT_TIMER: u8 = 3;
+
+const V6_ONLY: u16 = 11;
+const CGROUP_ID: u16 = 21;
 
 const ESTABLISHED: u8 = 1;
 const SYN_SENT: u8 = 2;

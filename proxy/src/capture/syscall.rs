@@ -1,11 +1,13 @@
 //! The system calls that neither aya nor nix offers. The structs are members of `union bpf_attr`.
 
+use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use aya::Pod;
 use aya::maps::{HashMap, IterableMap, MapData};
+use aya_obj::generated::bpf_insn;
 use nix::libc;
 
 /// A value of `enum bpf_attach_type`.
@@ -42,10 +44,19 @@ pub(super) fn take<K: Pod, V: Pod>(map: &HashMap<MapData, K, V>, key: &K) -> Opt
 
 /// The ids of the programs that run at `hook` for a cgroup, those of its ancestors included.
 pub(super) fn effective_programs(cgroup: BorrowedFd<'_>, hook: Hook) -> io::Result<Vec<u32>> {
+    programs(cgroup, hook as u32, QUERY_EFFECTIVE)
+}
+
+/// The ids of the `sk_lookup` programs of a network namespace.
+pub(super) fn lookup_programs(namespace: BorrowedFd<'_>) -> io::Result<Vec<u32>> {
+    programs(namespace, SK_LOOKUP_HOOK, 0)
+}
+
+fn programs(target: BorrowedFd<'_>, hook: u32, flags: u32) -> io::Result<Vec<u32>> {
     #[repr(C)]
     #[derive(Default)]
     struct Query {
-        cgroup: RawFd,
+        target: RawFd,
         hook: u32,
         flags: u32,
         attach_flags: u32,
@@ -58,9 +69,9 @@ pub(super) fn effective_programs(cgroup: BorrowedFd<'_>, hook: Hook) -> io::Resu
     // A cgroup holds at most 64 programs of its own.
     let mut ids = vec![0_u32; 1024];
     let mut query = Query {
-        cgroup: cgroup.as_raw_fd(),
-        hook: hook as u32,
-        flags: QUERY_EFFECTIVE,
+        target: target.as_raw_fd(),
+        hook,
+        flags,
         ids: ids.as_mut_ptr() as u64,
         count: ids.len() as u32,
         ..Query::default()
@@ -71,6 +82,51 @@ pub(super) fn effective_programs(cgroup: BorrowedFd<'_>, hook: Hook) -> io::Resu
     Ok(ids)
 }
 
+/// Has the kernel verify an `sk_lookup` program.
+pub(super) fn load_lookup_program(
+    name: &str,
+    instructions: &[bpf_insn],
+    license: &CStr,
+) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    #[derive(Default)]
+    struct Load {
+        kind: u32,
+        count: u32,
+        instructions: u64,
+        license: u64,
+        log_and_flags: [u32; 6],
+        name: [u8; 16],
+        interface: u32,
+        hook: u32,
+    }
+
+    let mut load = Load {
+        kind: SK_LOOKUP_PROGRAM,
+        count: instructions.len() as u32,
+        instructions: instructions.as_ptr() as u64,
+        license: license.as_ptr() as u64,
+        hook: SK_LOOKUP_HOOK,
+        ..Load::default()
+    };
+    for (to, from) in load.name[..15].iter_mut().zip(name.bytes()) {
+        *to = from;
+    }
+    // SAFETY: both pointers outlive the call, which returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(PROG_LOAD, &mut load)?)) }
+}
+
+/// Attaches an `sk_lookup` program to a network namespace, until the result is closed.
+pub(super) fn link_to_namespace(
+    program: BorrowedFd<'_>,
+    namespace: BorrowedFd<'_>,
+) -> io::Result<OwnedFd> {
+    let hook = SK_LOOKUP_HOOK.cast_signed();
+    let mut link = [program.as_raw_fd(), namespace.as_raw_fd(), hook, 0];
+    // SAFETY: the command takes two descriptors, a hook and flags, and returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut link)?)) }
+}
+
 /// Lists `map` among those of `program`, which does not use it.
 pub(super) fn bind_map(program: BorrowedFd<'_>, map: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: the command takes two descriptors and flags, and no pointer.
@@ -79,6 +135,7 @@ pub(super) fn bind_map(program: BorrowedFd<'_>, map: BorrowedFd<'_>) -> io::Resu
             PROG_BIND_MAP,
             &mut [program.as_raw_fd(), map.as_raw_fd(), 0],
         )
+        .map(drop)
     }
 }
 
@@ -118,18 +175,22 @@ pub(super) fn attach_filter(socket: BorrowedFd<'_>, program: BorrowedFd<'_>) -> 
 /// # Safety
 ///
 /// `attributes` is what `command` expects, and the pointers in it are valid.
-unsafe fn bpf<T>(command: libc::c_long, attributes: &mut T) -> io::Result<()> {
+unsafe fn bpf<T>(command: libc::c_long, attributes: &mut T) -> io::Result<RawFd> {
     let attributes = std::ptr::from_mut(attributes);
     // SAFETY: the caller's promise.
     match unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()) } {
-        0.. => Ok(()),
+        result @ 0.. => Ok(result as RawFd),
         _ => Err(io::Error::last_os_error()),
     }
 }
 
+const PROG_LOAD: libc::c_long = 5;
 const PROG_QUERY: libc::c_long = 16;
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_long = 21;
+const LINK_CREATE: libc::c_long = 28;
 const PROG_BIND_MAP: libc::c_long = 35;
+const SK_LOOKUP_PROGRAM: u32 = 30;
+const SK_LOOKUP_HOOK: u32 = 36;
 const SO_ATTACH_BPF: libc::c_int = 50;
 const SO_NETNS_COOKIE: libc::c_int = 71;
 const QUERY_EFFECTIVE: u32 = 1;

@@ -1,5 +1,6 @@
 //! From what a person names to the cgroup that Weir attaches to.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +29,8 @@ pub(crate) struct Target {
     pub(super) cgroup: Cgroup,
     pub(super) workload: Arc<Workload>,
     pub(super) lifetime: Lifetime,
+    /// The ports whose callers are steered through Weir.
+    pub(crate) inbound: BTreeSet<u16>,
     /// The mount namespace of a command that has yet to start.
     pub(super) enclosure: Option<Arc<Enclosure>>,
 }
@@ -97,6 +100,7 @@ impl Target {
             cgroup,
             workload: Arc::new(workload),
             lifetime,
+            inbound: BTreeSet::new(),
             enclosure: None,
         })
     }

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket};
 
+use super::inbound::{Adoption, Member};
 use super::namespace::Namespace;
 use super::sockets::TcpSocket;
 use crate::net::Network;
@@ -19,6 +20,9 @@ pub(super) struct Upstream {
     source: IpAddr,
     /// The client's `SO_MARK`, which may choose its route.
     mark: u32,
+    /// The workload, if the destination may be one of its own inbound ports.
+    caller: Option<Arc<Member>>,
+    adoption: OnceLock<Adoption>,
 }
 
 impl Upstream {
@@ -27,12 +31,15 @@ impl Upstream {
         ready: Socket,
         source: IpAddr,
         mark: u32,
+        caller: Option<&Arc<Member>>,
     ) -> Self {
         Self {
             namespace: Arc::clone(namespace),
             ready: Mutex::new(Some(ready)),
             source,
             mark,
+            caller: caller.cloned(),
+            adoption: OnceLock::new(),
         }
     }
 
@@ -62,14 +69,14 @@ impl Network for Upstream {
         if self.mark != 0 {
             socket.set_mark(self.mark)?;
         }
+        if let Some(caller) = &self.caller {
+            let adoption = caller.adopt(&socket)?;
+            self.adoption.get_or_init(|| adoption);
+        }
         Ok(socket)
     }
 
     fn unread(&self, client: SocketAddr, listener: SocketAddr) -> Option<u32> {
-        Some(
-            TcpSocket::find(&self.namespace, client, listener)
-                .ok()??
-                .unread,
-        )
+        TcpSocket::unread(&self.namespace, client, listener)
     }
 }

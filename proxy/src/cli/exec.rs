@@ -35,6 +35,12 @@ pub(super) struct Exec {
 
 impl Exec {
     pub(super) fn execute(self, registry: &Registry) -> Result<ExitCode, Error> {
+        if !self.options.inbound.is_empty() {
+            return Err(Error::usage(
+                "`weir exec` cannot have --inbound: its command runs in the host's network namespace",
+            )
+            .help("run the agent in a container, and use `weir run --container NAME --inbound PORT`"));
+        }
         let program = &self.command[0];
         let mut command = Command::new(program);
         command.args(&self.command[1..]);

@@ -25,6 +25,10 @@ pub(super) struct Options {
     #[arg(long, group = TARGETS, help_heading = "Targets (each repeatable)")]
     pid: Vec<u32>,
 
+    /// See the calls that arrive at a port of the targets, and tie their own calls to them (repeatable)
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub(super) inbound: Vec<u16>,
+
     /// Read timeouts, limits, exclusions, TLS settings and plugins from a YAML file
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,

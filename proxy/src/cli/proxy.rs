@@ -48,7 +48,10 @@ impl Plan {
         }
         let pipeline = config.pipeline(registry, options.content)?;
         let host = Host::prepare()?;
-        let targets = Target::resolve(&options.selectors(), &host)?;
+        let mut targets = Target::resolve(&options.selectors(), &host)?;
+        for target in &mut targets {
+            target.inbound.extend(&options.inbound);
+        }
         let tls = Interception::load(&config.tls, &options.state_dir)?.map(Arc::new);
         Ok(Self {
             host,

@@ -60,7 +60,7 @@ async fn dial(link: &Link, client: &Wire) -> io::Result<Wire> {
     let socket = link.network.socket(link.peers.destination)?;
     socket.set_tcp_nodelay(true)?;
     match socket.connect(&link.peers.destination.into()) {
-        Err(error) if error.raw_os_error() != Some(Errno::EINPROGRESS as i32) => return Err(error),
+        Err(error) if !is_under_way(&error) => return Err(error),
         _ => {}
     }
     let upstream = Wire::new(socket.into(), &settings.limits)?;
@@ -77,6 +77,14 @@ async fn dial(link: &Link, client: &Wire) -> io::Result<Wire> {
         socket2::SockRef::from(upstream.socket()).peek(&mut byte)?;
     }
     Ok(upstream)
+}
+
+fn is_under_way(error: &io::Error) -> bool {
+    let errno = error.raw_os_error().map(Errno::from_raw);
+    matches!(
+        errno,
+        Some(Errno::EINPROGRESS | Errno::EALREADY | Errno::EISCONN)
+    )
 }
 
 async fn carry(legs: &Rc<Legs>) {

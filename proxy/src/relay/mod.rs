@@ -33,7 +33,7 @@ use crate::budget::{Lease, Pool, Share};
 use crate::limits::{Limits, Timeouts};
 use crate::net::Accepted;
 use crate::pipeline::Pipeline;
-use crate::session::{Carried, Closed, Event, Events, Workload};
+use crate::session::{Carried, Closed, Direction, Event, Events, Peers, Workload};
 use crate::tls::Interception;
 
 /// The proxy: it admits connections and spreads them over its threads.
@@ -43,7 +43,7 @@ pub(crate) struct Relay {
     turn: Cell<usize>,
     memory: Arc<Pool>,
     connections: Arc<Pool>,
-    shares: RefCell<Vec<(Weak<Workload>, Shares)>>,
+    shares: RefCell<Vec<(Weak<Workload>, [Shares; 2])>>,
 }
 
 impl Relay {
@@ -70,7 +70,7 @@ impl Relay {
 
     /// Takes over a connection. Whatever happens to it, one `connection` event follows.
     pub(crate) fn serve(&self, accepted: Accepted) {
-        let shares = self.shares_of(&accepted.peers.workload);
+        let shares = self.shares_of(&accepted.peers);
         let Some(place) = shares.admit(&self.settings.limits) else {
             return self.refuse(accepted);
         };
@@ -102,20 +102,25 @@ impl Relay {
         self.settings.pipeline.abandon_verdicts().await;
     }
 
-    fn shares_of(&self, workload: &Arc<Workload>) -> Shares {
+    /// A workload's callers have shares of their own, or they could leave it none to serve them with.
+    fn shares_of(&self, peers: &Peers) -> Shares {
+        let (workload, side) = (
+            &peers.workload,
+            usize::from(peers.direction == Direction::Inbound),
+        );
         let mut known = self.shares.borrow_mut();
         let is_it = |other: &Weak<Workload>| other.as_ptr() == Arc::as_ptr(workload);
         if let Some((_, shares)) = known.iter().find(|(other, _)| is_it(other)) {
-            return shares.clone();
+            return shares[side].clone();
         }
-        let shares = Shares {
+        let shares = [(); 2].map(|()| Shares {
             memory: Share::of(self.memory.clone()),
             connections: Share::of(self.connections.clone()),
             tls: Arc::default(),
-        };
+        });
         known.retain(|(other, _)| other.strong_count() > 0);
         known.push((Arc::downgrade(workload), shares.clone()));
-        shares
+        shares[side].clone()
     }
 
     fn refuse(&self, accepted: Accepted) {

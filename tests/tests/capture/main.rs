@@ -3,6 +3,7 @@
 mod coverage;
 mod errors;
 mod exec;
+mod inbound;
 mod lifecycle;
 mod pressure;
 mod quic;

@@ -1,0 +1,143 @@
+//! The `sk_lookup` program, and the proxy's side of its maps.
+//!
+//! The kernel does not tell that program which namespace it runs in, so each gets a copy of its own
+//! that does know. All copies share their other maps with the cgroup programs, which aya's loader
+//! can arrange only through a mounted bpffs.
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, IterableMap, MapData, SockHash};
+use aya::programs::loaded_programs;
+use aya_obj::Object;
+use socket2::Socket;
+use weir_common::{Bound, Dial, Door};
+
+use crate::capture::maps::{IF_ABSENT, IF_PRESENT, take, to_io};
+use crate::capture::namespace::Namespace;
+use crate::capture::programs::{Failure, OBJECT};
+use crate::capture::syscall;
+
+pub(in crate::capture) struct Program {
+    doors: RefCell<SockHash<MapData, Door>>,
+    bound: RefCell<HashMap<MapData, Door, Bound>>,
+    pub(super) dials: Arc<Dials>,
+}
+
+impl Program {
+    pub(in crate::capture) fn new(object: &mut Ebpf) -> Result<Self, Failure> {
+        Ok(Self {
+            doors: RefCell::new(take(object, "DOORS")?),
+            bound: RefCell::new(take(object, "BOUND")?),
+            dials: Arc::new(Dials(Mutex::new(take(object, "DIALS")?))),
+        })
+    }
+
+    /// Attaches a copy to the namespace that has `cookie`. It stays until the result is closed.
+    pub(super) fn attach(&self, namespace: &Namespace, cookie: u64) -> Result<OwnedFd, Failure> {
+        let link = syscall::link_to_namespace(self.load(cookie)?.as_fd(), namespace.as_fd())?;
+        // Each would steer the other's dial, for ever. Of two that start together, one sees the other.
+        let attached = syscall::lookup_programs(namespace.as_fd())?;
+        let ours = self.bound.borrow().map().info()?.id();
+        let is_shared = attached.len() > 1
+            && loaded_programs().flatten().any(|program| {
+                attached.contains(&program.id())
+                    && program.name_as_str() == Some(NAME)
+                    && matches!(program.map_ids(), Ok(Some(maps)) if !maps.contains(&ours))
+            });
+        if is_shared {
+            return Err(
+                "another Weir has --inbound there, and a namespace can have only one".into(),
+            );
+        }
+        Ok(link)
+    }
+
+    pub(super) fn open(&self, door: Door, listener: &Socket) -> io::Result<()> {
+        let mut doors = self.doors.borrow_mut();
+        doors.insert(door, listener.as_raw_fd(), 0).map_err(to_io)
+    }
+
+    pub(super) fn close(&self, door: Door) {
+        // Each fails only if there is none.
+        let _ = self.doors.borrow_mut().remove(&door);
+        let _ = self.bound.borrow_mut().remove(&door);
+    }
+
+    /// Whether the workload has called `listen` on the door's port since it was last surveyed.
+    pub(super) fn is_stale(&self, door: Door) -> bool {
+        self.bound.borrow().get(&door, 0).is_err()
+    }
+
+    /// Call it before reading the listeners, so that a `listen` meanwhile makes the door stale.
+    pub(super) fn begin_survey(&self, door: Door) {
+        // Without an entry every caller is steered, so a failure is safe.
+        let _ = (self.bound.borrow_mut()).insert(door, Bound::EVERYWHERE, IF_ABSENT);
+    }
+
+    pub(super) fn end_survey(&self, door: Door, bound: Bound) {
+        // It fails if the door is stale again.
+        let _ = self.bound.borrow_mut().insert(door, bound, IF_PRESENT);
+    }
+
+    fn load(&self, cookie: u64) -> Result<OwnedFd, Failure> {
+        let mut namespace = Array::<_, u64>::create(1, 0)?;
+        namespace.set(0, cookie, 0)?;
+
+        let mut object = Object::parse(OBJECT)?;
+        let sections = object.functions.keys().map(|key| key.0).collect();
+        let definitions = std::mem::take(&mut object.maps);
+        let descriptor = |map: &MapData| map.fd().as_fd().as_raw_fd();
+        let maps = definitions.iter().map(|(name, definition)| {
+            let descriptor = match name.as_str() {
+                "NAMESPACE" => descriptor(namespace.map()),
+                "DOORS" => descriptor(self.doors.borrow().map()),
+                "BOUND" => descriptor(self.bound.borrow().map()),
+                "DIALS" => descriptor(self.dials.lock().map()),
+                // Only other programs use it.
+                _ => -1,
+            };
+            (name.as_str(), descriptor, definition)
+        });
+        object.relocate_maps(maps, &sections)?;
+        object.relocate_calls(&sections)?;
+        let function = (object.programs.get(NAME))
+            .and_then(|program| object.functions.get(&program.function_key()))
+            .ok_or("the object lacks a program")?;
+        syscall::load_lookup_program(NAME, &function.instructions, &object.license)
+            .map_err(|error| format!("cannot load {NAME}: {error}").into())
+    }
+}
+
+/// Weir's own connections to inbound ports, which are not steered.
+pub(super) struct Dials(Mutex<HashMap<MapData, Dial, u8>>);
+
+impl Dials {
+    /// Lets `dial` through until the result is dropped. Fails if another connection has its ends.
+    pub(super) fn exempt(self: &Arc<Self>, dial: Dial) -> io::Result<Exemption> {
+        self.lock().insert(dial, 1, IF_ABSENT).map_err(to_io)?;
+        let dials = Arc::clone(self);
+        Ok(Exemption { dials, dial })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<MapData, Dial, u8>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Exemption {
+    dials: Arc<Dials>,
+    dial: Dial,
+}
+
+impl Drop for Exemption {
+    fn drop(&mut self) {
+        // It fails only if there is none.
+        let _ = self.dials.lock().remove(&self.dial);
+    }
+}
+
+const NAME: &str = "weir_inbound";
