@@ -3,7 +3,7 @@
 set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 
-need_commands runc=runc ip=iproute2 nsenter=util-linux mount=mount curl=curl openssl=openssl node=nodejs
+need_commands runc=runc ip=iproute2 nsenter=util-linux setpriv=util-linux mount=mount curl=curl openssl=openssl node=nodejs
 need_commands update-ca-certificates=ca-certificates
 need_venv agents tests/agents/requirements.txt
 need_venv agents-legacy tests/agents/requirements-legacy.txt

@@ -6,9 +6,11 @@ mod capture;
 mod cli;
 mod config;
 mod error;
+mod explicit;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod limits;
+mod listeners;
 mod net;
 mod output;
 mod pipeline;

@@ -1,7 +1,8 @@
 //! What a way in hands to the relay: a connection, and the means to carry it on.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
+use std::pin::Pin;
 use std::sync::Arc;
 
 use crate::session::Peers;
@@ -16,6 +17,11 @@ pub(crate) struct Accepted {
 
 /// The network that a client lives in.
 pub(crate) trait Network: Send + Sync {
+    /// Where the connection is to go.
+    fn route(&self) -> Route<'_> {
+        Route::Destination
+    }
+
     /// Makes a non-blocking TCP socket that reaches `destination` as the client would. It may have
     /// begun to connect there.
     fn socket(&self, destination: SocketAddr) -> io::Result<socket2::Socket>;
@@ -27,3 +33,38 @@ pub(crate) trait Network: Send + Sync {
     /// still reading. It is asked a few times per stall period, and only while output is blocked.
     fn unread(&self, client: SocketAddr, listener: SocketAddr) -> Option<u32>;
 }
+
+/// How a connection's server is known.
+pub(crate) enum Route<'a> {
+    /// It is the address that the client connected to.
+    Destination,
+    /// It is the first of these to answer.
+    Backend(&'a Found),
+    /// The client names one in each request, as to a forward proxy.
+    Asked(Arc<dyn Directory>),
+}
+
+/// A server's addresses, or why it has none.
+pub(crate) type Found = Result<Vec<SocketAddr>, String>;
+
+/// Finds the servers that a client names.
+pub(crate) trait Directory: Send + Sync {
+    /// The addresses to try, in order. The error is `PermissionDenied` if the client may not go there.
+    fn find<'a>(&'a self, host: &'a str, port: u16) -> Finding<'a>;
+}
+
+pub(crate) type Finding<'a> = Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + 'a>>;
+
+/// The one spelling of what dialling `address` reaches: the kernel takes a mapped address for IPv4,
+/// and an unspecified one for loopback.
+pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(match address.ip().to_canonical() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        ip => ip,
+    });
+    address
+}
+
+/// How much output the kernel holds for a client that does not read. Its default is megabytes.
+pub(crate) const UNSENT: u32 = 32 << 10;

@@ -38,18 +38,9 @@ impl Host {
                 )
             })?;
 
-        // Each connection takes two descriptors, and the usual soft limit is 1,024.
-        let open_files = getrlimit(Resource::RLIMIT_NOFILE)
-            .map_err(|errno| Error::new(format!("cannot read the limit on open files: {errno}")))?;
-        if let Err(errno) = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1) {
-            tracing::warn!(
-                "cannot raise the limit of {} open files: {errno}",
-                open_files.0
-            );
-        }
         Ok(Self {
             hierarchy,
-            open_files,
+            open_files: raise_open_files()?,
         })
     }
 
@@ -62,6 +53,19 @@ impl Host {
             .map(|path| self.hierarchy.point.join(path))
             .ok_or_else(|| io::Error::other("its cgroup is outside those that Weir can see"))
     }
+}
+
+/// Each connection takes two descriptors, and the usual soft limit is 1,024. Gives the old limits.
+pub(crate) fn raise_open_files() -> Result<(rlim_t, rlim_t), Error> {
+    let open_files = getrlimit(Resource::RLIMIT_NOFILE)
+        .map_err(|errno| Error::new(format!("cannot read the limit on open files: {errno}")))?;
+    if let Err(errno) = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1) {
+        tracing::warn!(
+            "cannot raise the limit of {} open files: {errno}",
+            open_files.0
+        );
+    }
+    Ok(open_files)
 }
 
 /// A line of `/proc/self/mountinfo`.
@@ -155,7 +159,7 @@ fn check_privileges(status: &str) -> Result<(), Error> {
     Err(Error::new(format!(
         "cannot capture without privileges: Weir lacks {missing}"
     ))
-    .help("run it as root, with sudo; in a container, add those capabilities"))
+    .help("run it as root, with sudo; in a container, add those capabilities. `weir run` with --forward and --reverse alone needs none"))
 }
 
 /// The first on which a `connect` hook can name its caller and choose its error.

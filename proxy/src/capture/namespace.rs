@@ -44,7 +44,11 @@ impl Namespace {
 
     /// Whether it is Weir's own or pid 1's, whose ports are the whole machine's.
     pub(super) fn is_the_hosts(&self) -> bool {
-        self.home.is_none() || Self::inode_of(1).is_ok_and(|inode| inode == self.inode)
+        self.is_own() || Self::inode_of(1).is_ok_and(|inode| inode == self.inode)
+    }
+
+    pub(super) fn is_own(&self) -> bool {
+        self.home.is_none()
     }
 
     /// Whether it would outlive its processes anyway: it is Weir's own, or has a name.
@@ -52,7 +56,7 @@ impl Namespace {
         let name = format!("net:[{}]", self.inode);
         let is_named =
             |mounts: Vec<Mount>| mounts.iter().any(|mount| mount.root == Path::new(&name));
-        self.home.is_none() || Mount::all().is_ok_and(is_named)
+        self.is_own() || Mount::all().is_ok_and(is_named)
     }
 
     /// A non-blocking TCP socket inside.

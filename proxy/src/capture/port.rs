@@ -14,10 +14,13 @@ use tokio::io::unix::AsyncFd;
 
 use super::namespace::Namespace;
 use super::readiness;
+use crate::listeners::Listening;
+use crate::net::UNSENT;
 
 pub(super) struct Port {
     socket: AsyncFd<Socket>,
     pub(super) address: SocketAddr,
+    _listening: Option<Listening>,
 }
 
 impl Port {
@@ -114,7 +117,11 @@ impl Port {
         // The kernel lowers this to the namespace's `somaxconn`.
         socket.listen(i32::MAX)?;
         let socket = readiness::register(socket, Interest::READABLE)?;
-        Ok(Self { socket, address })
+        Ok(Self {
+            socket,
+            address,
+            _listening: namespace.is_own().then(|| Listening::on(address)),
+        })
     }
 }
 
@@ -132,9 +139,6 @@ impl Warnings {
         is_due
     }
 }
-
-/// How much output the kernel holds for a client that does not read. Its default is megabytes.
-const UNSENT: u32 = 32 << 10;
 
 /// Twice the usual queue: enough to empty it, and an end if it is refilled as fast.
 const MAX_AT_ONCE: usize = 8192;

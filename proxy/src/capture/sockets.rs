@@ -119,6 +119,12 @@ impl TcpSocket {
     }
 }
 
+/// What a client in Weir's own namespace has received and not read. It needs no privileges.
+pub(crate) fn unread_at_home(client: SocketAddr, listener: SocketAddr) -> Option<u32> {
+    let home = Namespace::own().ok()?;
+    Some(TcpSocket::find(&home, client, listener).ok()??.unread)
+}
+
 /// A `struct inet_diag_req_v2`, up to the socket's id.
 fn header(family: libc::c_int, states: u32) -> Vec<u8> {
     [

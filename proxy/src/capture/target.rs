@@ -27,7 +27,7 @@ pub(crate) enum Selector {
 /// A cgroup that can be captured.
 pub(crate) struct Target {
     pub(super) cgroup: Cgroup,
-    pub(super) workload: Arc<Workload>,
+    pub(crate) workload: Arc<Workload>,
     pub(super) lifetime: Lifetime,
     /// The ports whose callers are steered through Weir.
     pub(crate) inbound: BTreeSet<u16>,

@@ -39,7 +39,7 @@ impl Exec {
             return Err(Error::usage(
                 "`weir exec` cannot have --inbound: its command runs in the host's network namespace",
             )
-            .help("run the agent in a container, and use `weir run --container NAME --inbound PORT`"));
+            .help("use --reverse LISTEN=BACKEND; or run the agent in a container, and use `weir run --container NAME --inbound PORT`"));
         }
         let program = &self.command[0];
         let mut command = Command::new(program);
@@ -48,13 +48,13 @@ impl Exec {
         block_on(async {
             let signals =
                 Signals::take(&[SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
-            let mut plan = Plan::new(self.options, registry)?;
-            let mut scratch = Scratch::create(&plan.host)?;
+            let mut plan = Plan::new(self.options, registry, true)?;
+            let mut scratch = Scratch::create(plan.host()?)?;
             scratch.restore_environment(&mut command);
             if let Some(certificate) = plan.injected_certificate() {
                 scratch.enclose(&mut command, certificate)?;
             }
-            plan.targets.push(scratch.target(program)?);
+            plan.add_command(scratch.target(program)?);
             let proxy = plan.start(Destination::Stderr)?;
 
             let result = match scratch.spawn(command, signals.inherited_mask) {

@@ -1,5 +1,6 @@
 //! The options that `run` and `exec` share.
 
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -8,6 +9,7 @@ use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser, TypedValueP
 
 use crate::capture::Selector;
 use crate::config::HostPattern;
+use crate::explicit::{Reverse, parse_clients, parse_listen};
 use crate::output::Format;
 
 #[derive(Args)]
@@ -28,6 +30,20 @@ pub(super) struct Options {
     /// See the calls that arrive at a port of the targets, and tie their own calls to them (repeatable)
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     pub(super) inbound: Vec<u16>,
+
+    /// Be the proxy that HTTP_PROXY and HTTPS_PROXY name, as in 127.0.0.1:3128
+    #[arg(long, value_name = "ADDR", group = TARGETS, help_heading = LISTENERS)]
+    #[arg(value_parser = parse_listen)]
+    pub(super) forward: Vec<SocketAddr>,
+
+    /// Serve only this address or network on --forward; required unless that is on loopback
+    #[arg(long, value_name = "NETWORK", requires = "forward", help_heading = LISTENERS)]
+    #[arg(value_parser = parse_clients)]
+    pub(super) forward_allow: Vec<HostPattern>,
+
+    /// Take an agent's inbound calls, as in 0.0.0.0:8080=127.0.0.1:9000
+    #[arg(long, value_name = "LISTEN=BACKEND", group = TARGETS, help_heading = LISTENERS)]
+    pub(super) reverse: Vec<Reverse>,
 
     /// Read timeouts, limits, exclusions, TLS settings and plugins from a YAML file
     #[arg(long, value_name = "FILE")]
@@ -74,5 +90,7 @@ impl Options {
 
 pub(super) const STATE_DIRECTORY: &str = "/var/lib/weir";
 
-/// The group of the options that name a workload.
+const LISTENERS: &str = "Listeners, which need no privileges (each repeatable)";
+
+/// The group of the options that bring traffic.
 pub(super) const TARGETS: &str = "targets";

@@ -1,4 +1,4 @@
-//! Puts capture, the relay and the log together, and takes them apart in order.
+//! Puts the ways in, the relay and the log together, and takes them apart in order.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,16 +12,21 @@ use super::signals::Signals;
 use crate::capture::{self, Capture, Host, Target};
 use crate::config::{Config, Registry, Trust};
 use crate::error::Error;
+use crate::explicit::{self, Bound, Explicit};
 use crate::output::{Destination, Log, LogOptions};
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Relay};
-use crate::session::{Event, Sink};
+use crate::session::{Event, Sink, Workload};
 use crate::tls::Interception;
 
 /// All that can be checked before any workload is touched.
 pub(super) struct Plan {
-    pub(super) host: Host,
-    pub(super) targets: Vec<Target>,
+    /// `None` while nothing is to be captured, which takes no privileges.
+    host: Option<Host>,
+    targets: Vec<Target>,
+    listeners: Bound,
+    /// The workload that the listeners count this machine as.
+    local: Option<Arc<Workload>>,
     options: Options,
     config: Config,
     pipeline: Pipeline,
@@ -29,7 +34,12 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(options: Options, registry: &Registry) -> Result<Self, Error> {
+    /// With `has_command`, the caller goes on to [`add_command`](Self::add_command).
+    pub(super) fn new(
+        options: Options,
+        registry: &Registry,
+        has_command: bool,
+    ) -> Result<Self, Error> {
         let mut config: Config = options
             .config
             .as_deref()
@@ -46,9 +56,27 @@ impl Plan {
                     .help("name hosts with --intercept or `tls.intercept`; '*' is all of them"),
             );
         }
+        let selectors = options.selectors();
+        let captures = has_command || !selectors.is_empty();
+        if config.tls.trust == Trust::Inject && !captures {
+            return Err(
+                Error::usage("trust is injected only into captured workloads").help(
+                    "leave out --inject-trust and `tls.trust`, and have the proxy's clients trust \
+                     what `weir ca` prints",
+                ),
+            );
+        }
+        if !options.inbound.is_empty() && !captures {
+            return Err(
+                Error::usage("--inbound is for the ports of captured workloads")
+                    .help("with no target, use --reverse LISTEN=BACKEND"),
+            );
+        }
         let pipeline = config.pipeline(registry, options.content)?;
-        let host = Host::prepare()?;
-        let mut targets = Target::resolve(&options.selectors(), &host)?;
+        let listeners = Bound::open(&options.forward, &options.forward_allow, &options.reverse)?;
+        let host = captures.then(Host::prepare).transpose()?;
+        let targets = host.as_ref().map(|host| Target::resolve(&selectors, host));
+        let mut targets = targets.transpose()?.unwrap_or_default();
         for target in &mut targets {
             target.inbound.extend(&options.inbound);
         }
@@ -56,11 +84,25 @@ impl Plan {
         Ok(Self {
             host,
             targets,
+            listeners,
+            local: None,
             options,
             config,
             pipeline,
             tls,
         })
+    }
+
+    /// The machine, once it is known to be one that Weir can capture on.
+    pub(super) fn host(&mut self) -> Result<&Host, Error> {
+        let host = self.host.take().map_or_else(Host::prepare, Ok)?;
+        Ok(self.host.insert(host))
+    }
+
+    /// Captures a command too. It is the agent on this machine, so the listeners' traffic is its own.
+    pub(super) fn add_command(&mut self, command: Target) {
+        self.local = Some(command.workload.clone());
+        self.targets.push(command);
     }
 
     /// The certificate that workloads are made to trust, if they are.
@@ -74,6 +116,9 @@ impl Plan {
 
     /// Attaches to the targets. Events go to `destination` unless there is a `--log-file`.
     pub(super) fn start(self, destination: Destination) -> Result<Proxy, Error> {
+        if self.host.is_none() {
+            capture::raise_open_files()?;
+        }
         let log = Log::open(LogOptions {
             format: self.options.log_format,
             destination: self
@@ -85,6 +130,8 @@ impl Plan {
         let trust = self.injected_certificate().map(str::to_owned);
         let Self {
             targets,
+            listeners,
+            local,
             options,
             config,
             pipeline,
@@ -103,22 +150,36 @@ impl Plan {
         });
         let relay =
             Rc::new(relay.map_err(|error| Error::new(format!("cannot start the relay: {error}")))?);
-        let server = Rc::clone(&relay);
-        let mut capture = Capture::load(capture::Settings {
-            config: &config.capture,
-            connections: config.limits.connections,
-            state_directory: &options.state_dir,
-            trust: trust.as_deref(),
-            refuses_quic: config.tls.refuses_quic(),
+        let serve = || {
+            let relay = Rc::clone(&relay);
+            Box::new(move |accepted| relay.serve(accepted))
+        };
+        let load = || {
+            Capture::load(capture::Settings {
+                config: &config.capture,
+                connections: config.limits.connections,
+                state_directory: &options.state_dir,
+                trust: trust.as_deref(),
+                refuses_quic: config.tls.refuses_quic(),
+                events: log.clone(),
+                serve: serve(),
+            })
+        };
+        let mut capture = (!targets.is_empty()).then(load).transpose()?;
+        if let Some(capture) = &mut capture {
+            capture.attach(targets)?;
+        }
+        let explicit = listeners.serve(explicit::Settings {
+            local,
             events: log.clone(),
-            serve: Box::new(move |accepted| server.serve(accepted)),
-        })?;
-        capture.attach(targets)?;
+            serve: serve(),
+        });
         // Loading the programs has just freed five times the memory that Weir needs at rest.
         mimalloc::collect(true);
         log.emit(Event::Ready);
         Ok(Proxy {
             capture,
+            explicit,
             log,
             relay,
             drain: config.timeouts.drain,
@@ -128,13 +189,22 @@ impl Plan {
 
 /// A Weir that is serving.
 pub(super) struct Proxy {
-    pub(super) capture: Capture,
+    capture: Option<Capture>,
+    explicit: Explicit,
     pub(super) log: Arc<Log>,
     relay: Rc<Relay>,
     drain: Duration,
 }
 
 impl Proxy {
+    /// Resolves once no more traffic can come.
+    pub(super) async fn ended(&self) {
+        match &self.capture {
+            Some(capture) if !self.explicit.is_listening() => capture.ended().await,
+            _ => std::future::pending().await,
+        }
+    }
+
     /// Resolves at the next signal to stop, and reopens the log on SIGHUP meanwhile.
     pub(super) async fn interrupted(&self, signals: &Signals) {
         loop {
@@ -146,10 +216,15 @@ impl Proxy {
         }
     }
 
-    pub(super) async fn shut_down(self, reason: &str, signals: &Signals) {
-        self.capture.stop_redirecting(reason);
+    pub(super) async fn shut_down(mut self, reason: &str, signals: &Signals) {
+        if let Some(capture) = &self.capture {
+            capture.stop_redirecting(reason);
+        }
+        self.explicit.close_reverse().await;
         let drained = async {
-            self.capture.settled().await;
+            if let Some(capture) = &self.capture {
+                capture.settled().await;
+            }
             self.relay.drain().await;
         };
         tokio::select! {
@@ -157,7 +232,10 @@ impl Proxy {
             () = self.interrupted(signals) => {}
         }
         // First, so that nothing is accepted once the relay has stopped.
-        self.capture.close();
+        self.explicit.close().await;
+        if let Some(capture) = self.capture {
+            capture.close();
+        }
         self.relay.stop().await;
         self.log.close();
     }

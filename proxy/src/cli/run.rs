@@ -12,10 +12,11 @@ use crate::config::Registry;
 use crate::error::Error;
 use crate::output::Destination;
 
-/// Capture running workloads, and print their events
+/// Capture running workloads or listen as their proxy, and print their events
 ///
-/// Weir runs until they have all ended, or until SIGTERM or Ctrl-C. It then lets new connections go
-/// direct, and gives open ones `timeouts.drain` to finish; a second signal ends them at once.
+/// Weir runs until SIGTERM or Ctrl-C or, if it has no listener, until they have all ended. It then
+/// lets new connections go direct, and gives open ones `timeouts.drain` to finish; a second signal
+/// ends them at once.
 #[derive(Args)]
 #[command(group = ArgGroup::new(TARGETS).multiple(true).required(true), after_help = EXAMPLES)]
 pub(super) struct Run {
@@ -27,10 +28,10 @@ impl Run {
     pub(super) fn execute(self, registry: &Registry) -> Result<ExitCode, Error> {
         block_on(async {
             let signals = Signals::take(&[SIGHUP, SIGINT, SIGTERM])?;
-            let plan = Plan::new(self.options, registry)?;
+            let plan = Plan::new(self.options, registry, false)?;
             let proxy = plan.start(Destination::Stdout)?;
             tokio::select! {
-                () = proxy.capture.ended() => {}
+                () = proxy.ended() => {}
                 () = proxy.interrupted(&signals) => {}
             }
             proxy.shut_down("Weir is stopping", &signals).await;
@@ -43,4 +44,5 @@ const EXAMPLES: &str = "\
 Examples:
   sudo weir run --container my-agent
   sudo weir run --pid 4242 --content
+  weir run --forward 127.0.0.1:3128 --reverse 0.0.0.0:8080=127.0.0.1:9000
   sudo weir run --cgroup /sys/fs/cgroup/system.slice/agent.service --log-format json | jq .";

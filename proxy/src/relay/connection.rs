@@ -6,17 +6,17 @@ use std::net::TcpStream;
 use std::rc::Rc;
 use std::time::Duration;
 
-use nix::errno::Errno;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::http1::{self, Next, Refusal};
-use super::http2;
 use super::link::{Legs, Link};
 use super::opening::{Opening, Start};
 use super::tls::{self, Opened};
 use super::tunnel::{self, Passage};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
+use super::{dial, http2};
+use crate::net::Route;
 use crate::session::Carried;
 
 pub(super) async fn serve(link: Link, client: TcpStream) {
@@ -40,7 +40,7 @@ pub(super) async fn serve(link: Link, client: TcpStream) {
 
 async fn open(link: Link, client: TcpStream) -> Option<Rc<Legs>> {
     let wires = match Wire::new(client, &link.settings().limits) {
-        Ok(client) => dial(&link, &client)
+        Ok(client) => reach(&link, &client)
             .await
             .map(|upstream| (client, upstream)),
         Err(error) => Err(error),
@@ -55,39 +55,16 @@ async fn open(link: Link, client: TcpStream) -> Option<Rc<Legs>> {
     }))
 }
 
-async fn dial(link: &Link, client: &Wire) -> io::Result<Wire> {
-    let settings = link.settings();
-    let socket = link.network.socket(link.peers.destination)?;
-    socket.set_tcp_nodelay(true)?;
-    match socket.connect(&link.peers.destination.into()) {
-        Err(error) if !is_under_way(&error) => return Err(error),
-        _ => {}
+async fn reach(link: &Link, client: &Wire) -> io::Result<Wire> {
+    match link.network.route() {
+        Route::Backend(Ok(addresses)) => Box::pin(dial::any(link, client, addresses)).await.1,
+        Route::Backend(Err(cause)) => Err(io::Error::other(cause.clone())),
+        _ => dial::one(link, client, link.peers.destination).await,
     }
-    let upstream = Wire::new(socket.into(), &settings.limits)?;
-
-    let ready = tokio::select! {
-        biased;
-        ready = upstream.socket().ready(tokio::io::Interest::WRITABLE) => ready?,
-        () = client.failed() => return Err(io::Error::other("the client reset the connection")),
-        () = sleep(settings.timeouts.connect) => return Err(io::ErrorKind::TimedOut.into()),
-    };
-    if ready.is_write_closed() {
-        // A destination that accepted, spoke and reset was reached: its words are still to relay.
-        let mut byte = [std::mem::MaybeUninit::uninit()];
-        socket2::SockRef::from(upstream.socket()).peek(&mut byte)?;
-    }
-    Ok(upstream)
 }
 
-fn is_under_way(error: &io::Error) -> bool {
-    let errno = error.raw_os_error().map(Errno::from_raw);
-    matches!(
-        errno,
-        Some(Errno::EINPROGRESS | Errno::EALREADY | Errno::EISCONN)
-    )
-}
-
-async fn carry(legs: &Rc<Legs>) {
+/// Carries whatever the two legs speak, from their first bytes.
+pub(super) async fn carry(legs: &Rc<Legs>) {
     let link = &legs.link;
     link.carried_as(Carried::Tunnel);
     let holds = link.settings().pipeline.holds();
@@ -131,10 +108,7 @@ async fn carry(legs: &Rc<Legs>) {
             },
             Next::Refuse(refusal) => return Box::pin(http1::refuse(legs, refusal)).await,
             Next::Close => return Box::pin(legs.close()).await,
-            Next::Cut => {
-                let flushed = timeout(link.settings().timeouts.stall, legs.client.flush_to_peer());
-                return Box::pin(flushed).await.unwrap_or_default();
-            }
+            Next::Cut => return Box::pin(legs.cut()).await,
             Next::Abort => return,
         }
     };

@@ -1,13 +1,14 @@
 //! A connection's identity and its account, which is rendered when it ends.
 
-use std::cell::RefCell;
-use std::net::TcpStream;
+use std::cell::{Cell, RefCell};
+use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Context;
 
 use tokio::time::timeout;
 
+use super::forward::Asked;
 use super::wire::Wire;
 use super::worker::{Admitted, Worker};
 use super::{Settings, Shares, tls};
@@ -23,6 +24,8 @@ pub(super) struct Link {
     pub(super) network: Arc<dyn Network>,
     pub(super) shares: Shares,
     pub(super) closed: RefCell<Closed>,
+    /// `None` unless the client has asked a forward listener for something.
+    pub(super) asked: Option<Box<Asked>>,
     serial: u64,
     _place: Lease,
 }
@@ -35,6 +38,7 @@ impl Link {
             network: admitted.accepted.network,
             shares: admitted.shares,
             closed: RefCell::default(),
+            asked: None,
             serial,
             _place: admitted.place,
         };
@@ -49,6 +53,33 @@ impl Link {
     pub(super) fn interception(&self) -> Option<&Interception> {
         let is_outbound = self.peers.direction == Direction::Outbound;
         self.settings().tls.as_deref().filter(|_| is_outbound)
+    }
+
+    /// The host that the client named in a `CONNECT`.
+    pub(super) fn tunnel_host(&self) -> Option<&str> {
+        match self.asked.as_deref()? {
+            Asked::Tunnel(host) => Some(host),
+            Asked::Exchange { .. } => None,
+        }
+    }
+
+    /// If the client's connection can outlive upstream's: whether it is to outlive this exchange.
+    pub(super) fn keeps_alive(&self) -> Option<&Cell<bool>> {
+        match self.asked.as_deref()? {
+            Asked::Exchange { keeps_alive } => Some(keeps_alive),
+            Asked::Tunnel(_) => None,
+        }
+    }
+
+    /// Whether a response is parsed before it is passed on: plugins must have their say first, or
+    /// what follows it could pass for the answer of the client's next origin.
+    pub(super) fn holds_responses(&self) -> bool {
+        self.settings().pipeline.holds() || self.keeps_alive().is_some()
+    }
+
+    /// Sets the destination that events have from now on.
+    pub(super) fn aim_at(&mut self, destination: SocketAddr) {
+        Arc::make_mut(&mut self.peers).destination = destination;
     }
 
     pub(super) fn carried_as(&self, outcome: Carried) {
@@ -110,6 +141,12 @@ impl Legs {
         self.client.pass(&self.upstream, usize::MAX);
         // What is left wakes this task, and is flushed by whatever carries the connection then.
         let _ = self.upstream.poll_flush(cx);
+    }
+
+    /// Gives the client what it was sent, ahead of the reset that dropping the legs sends.
+    pub(super) async fn cut(&self) {
+        let patience = self.link.settings().timeouts.stall;
+        let _ = timeout(patience, self.client.flush_to_peer()).await;
     }
 
     /// Makes both legs end in the orderly way.

@@ -4,8 +4,9 @@
 
 mod backlog;
 mod connection;
+mod dial;
 mod exchange;
-
+mod forward;
 pub(crate) mod http1;
 mod http2;
 mod link;

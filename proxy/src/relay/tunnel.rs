@@ -136,7 +136,8 @@ impl<'a> Half<'a> {
     }
 
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.heavy && self.passage == Passage::Everything && self.from.tls().is_none() {
+        let is_plain = || self.from.tls().is_none() && self.to.tls().is_none();
+        if self.heavy && self.passage == Passage::Everything && is_plain() {
             let _ = ready!(self.from.socket().poll_read_ready(cx));
             if let Some(mut pipe) = Pipe::borrow() {
                 self.heavy = pipe.fill(self.from).is_none_or(|count| count >= HEAVY);

@@ -13,9 +13,9 @@ use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::sleep;
 
 use super::link::Link;
-use super::{Settings, Shares, connection};
+use super::{Settings, Shares, connection, forward};
 use crate::budget::Lease;
-use crate::net::Accepted;
+use crate::net::{Accepted, Route};
 
 /// The connections of one thread.
 pub(super) struct Worker {
@@ -70,7 +70,10 @@ impl Worker {
     fn serve(self: &Rc<Self>, admitted: Admitted) {
         let serial = self.serial.replace(self.serial.get() + 1);
         let (link, client) = Link::new(self.clone(), serial, admitted);
-        let task = spawn_local(connection::serve(link, client));
+        let task = match link.network.route() {
+            Route::Asked(directory) => spawn_local(forward::serve(link, client, directory)),
+            _ => spawn_local(connection::serve(link, client)),
+        };
         self.tasks.borrow_mut().insert(serial, task.abort_handle());
     }
 

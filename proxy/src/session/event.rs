@@ -51,7 +51,7 @@ pub(crate) struct Workload {
 }
 
 /// The two ends of a connection.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Peers {
     pub(crate) workload: Arc<Workload>,
     pub(crate) direction: Direction,

@@ -74,7 +74,7 @@ fn values<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     lines(head).filter_map(move |line| value(line, name))
 }
 
-fn value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+pub(super) fn value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let (start, rest) = line.split_at_checked(name.len())?;
     let value = rest.trim_ascii_start().strip_prefix(b":")?;
     start
@@ -83,6 +83,6 @@ fn value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
 }
 
 /// Each line, with its line end.
-fn lines(mut head: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn lines(mut head: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || head.split_off(..=memchr::memchr(b'\n', head)?))
 }

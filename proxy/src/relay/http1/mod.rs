@@ -5,6 +5,7 @@ mod drive;
 mod head;
 mod parse;
 mod pipe;
+pub(super) mod proxied;
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -154,9 +155,10 @@ fn open<'a>(
         true => Role::ExpectantRequest,
         false => Role::Request,
     };
+    // A denial has a body, which the answer to a HEAD cannot have.
     state
         .may_outlive_denial
-        .set(pipeline.enforces() && keeps_alive(&head, version));
+        .set(pipeline.enforces() && head.method != Method::HEAD && keeps_alive(&head, version));
     let message = Message::new(
         role,
         legs,
@@ -191,7 +193,7 @@ async fn read_response<'a>(
         link,
     } = legs;
     let bytes = read_final_head(legs, state).await?;
-    let holds = link.settings().pipeline.holds();
+    let holds = link.holds_responses();
     if !holds {
         state.is_yielding.set(true);
         step_aside(client).await;
@@ -211,6 +213,13 @@ async fn read_response<'a>(
     state
         .is_close_delimited
         .set(matches!(framing, Framing::UntilClose));
+    if let Some(keeps_alive) = link.keeps_alive()
+        && (matches!(framing, Framing::UntilClose)
+            || !bytes.starts_with(b"HTTP/1.1")
+            || lists(&headers, CONNECTION, "close"))
+    {
+        keeps_alive.set(false);
+    }
     let unsent = if holds { bytes } else { Bytes::new() };
     let message = Message::new(Role::Response, legs, &state.response, unsent, framing);
     let body = ResponseBody::plan(transit, status, &headers).await?;
@@ -229,8 +238,8 @@ async fn read_response<'a>(
     ))
 }
 
-/// Passes on interim responses as they come, and returns the head that follows them. Unless plugins
-/// must have their say first, that is passed on too, with whatever came with it.
+/// Passes on interim responses as they come, and returns the head that follows them. Unless the link
+/// holds responses, that is passed on too, with whatever came with it.
 async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
     let Legs {
         client,
@@ -238,7 +247,7 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
         link,
     } = legs;
     let limit = link.settings().limits.headers;
-    let holds = link.settings().pipeline.holds();
+    let holds = link.holds_responses();
     let mut sniffer = Sniffer::response();
     let mut memory = HeadMemory::default();
     poll_fn(|cx| {
@@ -282,11 +291,9 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
     .await
 }
 
-/// Whether the client can be given an answer with a body, and then goes on to another request.
+/// Whether the client goes on to another request.
 fn keeps_alive(request: &Head, version: Version) -> bool {
-    version == Version::HTTP_11
-        && request.method != Method::HEAD
-        && !lists(&request.headers, CONNECTION, "close")
+    version == Version::HTTP_11 && !lists(&request.headers, CONNECTION, "close")
 }
 
 fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
@@ -299,11 +306,7 @@ fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
 
 /// Answers in upstream's place, and closes.
 pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
-    let Legs {
-        client,
-        upstream,
-        link,
-    } = legs;
+    let Legs { client, link, .. } = legs;
     let bad = |status, reason: &str| {
         link.carried_as(Carried::Refused);
         link.note(reason);
@@ -326,6 +329,14 @@ pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
         Refusal::Malformed => bad(StatusCode::BAD_REQUEST, "the request is malformed"),
         Refusal::Denied(body) => denied(&body, false),
     });
+    linger(legs).await;
+}
+
+/// Closes in the orderly way, though the client may still be sending.
+pub(super) async fn linger(legs: &Legs) {
+    let Legs {
+        client, upstream, ..
+    } = legs;
     upstream.pass_close_notify(client);
     upstream.close();
     upstream.send_fin();
@@ -345,7 +356,7 @@ fn denied(body: &str, keep_alive: bool) -> Vec<u8> {
     reply(StatusCode::FORBIDDEN, "application/json", body, keep_alive)
 }
 
-fn reply(status: StatusCode, media_type: &str, body: &str, keep_alive: bool) -> Vec<u8> {
+pub(super) fn reply(status: StatusCode, media_type: &str, body: &str, keep_alive: bool) -> Vec<u8> {
     let close = if keep_alive {
         ""
     } else {

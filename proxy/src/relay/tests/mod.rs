@@ -5,6 +5,7 @@ mod codings;
 mod differential;
 mod differential_http2;
 mod faithful;
+mod forward;
 mod guards;
 mod http2;
 mod peer;
@@ -21,6 +22,7 @@ const GET: &str = "GET / HTTP/1.1\r\nHost: h\r\n\r\n";
 const SSE: &str =
     "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+const ESTABLISHED: &str = "HTTP/1.1 200 Connection established\r\n\r\n";
 const LAST_CHUNK: &str = "0\r\n\r\n";
 
 /// A POST that the rig's probe claims.

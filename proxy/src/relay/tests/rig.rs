@@ -1,5 +1,6 @@
 //! A relay on loopback, with its events and what a plugin saw.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::num::NonZeroUsize;
@@ -12,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::Peer;
 use crate::limits::{Limits, Timeouts};
-use crate::net::{Accepted, Network};
+use crate::net::{Accepted, Directory, Finding, Network, Route};
 use crate::pipeline::{Exchange, Message, Mode, Needs, Pipeline, Plugin, Request, Stage, Verdict};
 use crate::relay::{Relay, Settings};
 use crate::session::{Direction, End, Event, Peers, Sink, Workload};
@@ -125,6 +126,22 @@ impl Rig {
 
     /// A client whose connection is handed to the relay, as capture would.
     pub(super) fn dial(&self, destination: SocketAddr, workload: &Arc<Workload>) -> Peer {
+        self.dial_in(self.network.clone(), destination, workload)
+    }
+
+    /// A client of a forward listener at [`LISTENER`], for which these names have these addresses.
+    pub(super) fn proxy_client(&self, names: &[(&'static str, &[SocketAddr])]) -> Peer {
+        let names = names.iter().map(|(name, to)| (*name, to.to_vec()));
+        let network = Arc::new(Names(Arc::new(names.collect())));
+        self.dial_in(network, LISTENER.parse().unwrap(), &self.workload)
+    }
+
+    fn dial_in(
+        &self,
+        network: Arc<dyn Network>,
+        destination: SocketAddr,
+        workload: &Arc<Workload>,
+    ) -> Peer {
         let client = TcpStream::connect(self.front.local_addr().unwrap()).unwrap();
         let (accepted, source) = self.front.accept().unwrap();
         accepted.set_nonblocking(true).unwrap();
@@ -143,7 +160,7 @@ impl Rig {
         self.relay.serve(Accepted {
             client: accepted,
             peers,
-            network: self.network.clone(),
+            network,
         });
         Peer::new(client)
     }
@@ -207,6 +224,36 @@ impl Network for Loopback {
 
     fn unread(&self, _: SocketAddr, _: SocketAddr) -> Option<u32> {
         *self.unread.lock().unwrap()
+    }
+}
+
+/// It is never dialled.
+pub(super) const LISTENER: &str = "127.0.0.1:3128";
+
+/// A forward listener's network. Looking up a name that it lacks takes for ever.
+#[derive(Clone)]
+struct Names(Arc<HashMap<&'static str, Vec<SocketAddr>>>);
+
+impl Network for Names {
+    fn route(&self) -> Route<'_> {
+        Route::Asked(Arc::new(self.clone()))
+    }
+
+    fn socket(&self, destination: SocketAddr) -> io::Result<Socket> {
+        Loopback::default().socket(destination)
+    }
+
+    fn unread(&self, _: SocketAddr, _: SocketAddr) -> Option<u32> {
+        None
+    }
+}
+
+impl Directory for Names {
+    fn find<'a>(&'a self, host: &'a str, _: u16) -> Finding<'a> {
+        match self.0.get(host) {
+            Some(addresses) => Box::pin(std::future::ready(Ok(addresses.clone()))),
+            None => Box::pin(std::future::pending()),
+        }
     }
 }
 

@@ -27,6 +27,17 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
+    pub(super) fn reason(&self) -> String {
+        match self {
+            Self::Upstream => "upstream closed during the TLS handshake".to_owned(),
+            Self::Client => "the client closed during the TLS handshake".to_owned(),
+            Self::UpstreamSilent => "upstream's TLS handshake timed out".to_owned(),
+            Self::ClientSilent => "the client's TLS handshake timed out".to_owned(),
+            Self::ClientReset => "reset by the client".to_owned(),
+            Self::Own(error) => format!("cannot intercept: {error}"),
+        }
+    }
+
     /// Ends the connection as nearly as possible in the way that it would have ended without Weir.
     pub(super) async fn conclude(self, legs: &Legs) {
         let Legs {
@@ -40,14 +51,7 @@ impl Failure {
             Self::Own(_) => Some(Alert::InternalError),
             _ => None,
         };
-        link.note(match self {
-            Self::Upstream => "upstream closed during the TLS handshake".to_owned(),
-            Self::Client => "the client closed during the TLS handshake".to_owned(),
-            Self::UpstreamSilent => "upstream's TLS handshake timed out".to_owned(),
-            Self::ClientSilent => "the client's TLS handshake timed out".to_owned(),
-            Self::ClientReset => "reset by the client".to_owned(),
-            Self::Own(error) => format!("cannot intercept: {error}"),
-        });
+        link.note(self.reason());
         if let Some(alert) = alert {
             client.queue(&[ALERT, 3, 3, 0, 2, FATAL, alert.into()]);
             let _ = timeout(link.settings().timeouts.stall, client.flush()).await;

@@ -9,8 +9,10 @@ pub(crate) mod hello;
 mod session;
 
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::task::{Poll, ready};
 
+use http::StatusCode;
 use rustls::pki_types::ServerName;
 use tokio::time::timeout;
 
@@ -22,7 +24,7 @@ pub(super) use self::session::Session;
 use super::backlog::ENOUGH;
 use super::link::Legs;
 use super::wire::Wire;
-use crate::session::Carried;
+use crate::session::{Carried, Closed};
 use crate::tls::Interception;
 
 /// What has become of bytes that are not HTTP.
@@ -47,7 +49,12 @@ pub(super) async fn open(legs: &Legs) -> Opened {
     link.closed.borrow_mut().sni.clone_from(&hello.name);
     let listed = link.interception().and_then(|interception| {
         let address = link.peers.destination.ip();
-        let name = interception.scope.name(hello.name.as_deref(), address)?;
+        let named = |name| interception.scope.name(name, address);
+        // A tunnel to a listed host is intercepted whatever its hello says.
+        let asked = link
+            .tunnel_host()
+            .filter(|host| host.parse::<IpAddr>().is_err());
+        let name = named(hello.name.as_deref().or(asked)).or_else(|| named(Some(asked?)))?;
         Some((interception, name))
     });
     let Some((interception, name)) = listed else {
@@ -62,6 +69,30 @@ pub(super) async fn open(legs: &Legs) -> Opened {
             Opened::Failed
         }
     }
+}
+
+/// Speaks TLS to `host` for a client that speaks none. The error is the answer for that client.
+pub(super) async fn originate(legs: &Legs, host: &str) -> Result<(), (StatusCode, String)> {
+    let link = &legs.link;
+    let listed = link.interception().and_then(|interception| {
+        let name = (interception.scope).name(Some(host), link.peers.destination.ip())?;
+        Some((interception, name))
+    });
+    let Some((interception, name)) = listed else {
+        let fix = "an https URL needs CONNECT, unless its host is listed by --intercept";
+        return Err((StatusCode::NOT_IMPLEMENTED, fix.to_owned()));
+    };
+    link.closed.borrow_mut().sni = Some(host.to_owned());
+    let secured = secure_upstream(legs, interception, name, vec![b"http/1.1".to_vec()]).await;
+    secured.map(drop).map_err(|failure| {
+        let mut closed = Closed::default();
+        explain(&legs.client, &legs.upstream, &mut closed);
+        let status = match failure {
+            Failure::UpstreamSilent => StatusCode::GATEWAY_TIMEOUT,
+            _ => StatusCode::BAD_GATEWAY,
+        };
+        (status, closed.reason.unwrap_or_else(|| failure.reason()))
+    })
 }
 
 async fn read_hello(legs: &Legs) -> Option<Hello> {
@@ -107,10 +138,31 @@ async fn intercept(
         link,
     } = legs;
     let patience = link.settings().timeouts.connect;
+    let configs = secure_upstream(legs, interception, name.clone(), protocols).await?;
+    let protocol = upstream.tls().and_then(|session| session.protocol());
+    let leaf = interception.authority.leaf(&name)?;
+    client.start_tls(configs.towards_client(leaf, protocol)?);
+    let done = timeout(patience, handshake(client)).await;
+    done.map_err(|_| Failure::ClientSilent)?
+        .ok_or(Failure::Client)
+}
+
+async fn secure_upstream<'a>(
+    legs: &'a Legs,
+    interception: &Interception,
+    name: ServerName<'static>,
+    protocols: Vec<Vec<u8>>,
+) -> Result<&'a Configs, Failure> {
+    let Legs {
+        client,
+        upstream,
+        link,
+    } = legs;
+    let patience = link.settings().timeouts.connect;
     let configs = link.shares.tls.get_or_init(|| Configs::new(interception));
     let configs = configs.as_ref().map_err(|error| error.clone())?;
 
-    upstream.start_tls(configs.towards_upstream(name.clone(), protocols)?);
+    upstream.start_tls(configs.towards_upstream(name, protocols)?);
     tokio::select! {
         biased;
         done = timeout(patience, handshake(upstream)) => {
@@ -118,13 +170,7 @@ async fn intercept(
         }
         () = client.failed() => return Err(Failure::ClientReset),
     }
-
-    let protocol = upstream.tls().and_then(|session| session.protocol());
-    let leaf = interception.authority.leaf(&name)?;
-    client.start_tls(configs.towards_client(leaf, protocol)?);
-    let done = timeout(patience, handshake(client)).await;
-    done.map_err(|_| Failure::ClientSilent)?
-        .ok_or(Failure::Client)
+    Ok(configs)
 }
 
 /// `None` if it fails. The wire and its session then say how.

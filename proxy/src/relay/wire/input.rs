@@ -89,6 +89,12 @@ impl Wire {
         input.split_to(most).freeze()
     }
 
+    /// Puts `bytes` in place of the first `length` of the input, none of which has been passed.
+    pub(in crate::relay) fn replace(&self, length: usize, bytes: &[u8]) {
+        let mut input = self.input.borrow_mut();
+        *input = Bytes::from([bytes, &input[length..]].concat()).into();
+    }
+
     /// Adds to the input, and says how much. That is up to `most`, which is not zero, and the rest
     /// of a TLS record.
     pub(in crate::relay) fn poll_read(

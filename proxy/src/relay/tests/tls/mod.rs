@@ -1,6 +1,7 @@
 //! Interception, between rustls's own client and server.
 
 mod endings;
+mod forward;
 mod handshakes;
 mod peers;
 
