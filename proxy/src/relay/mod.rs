@@ -34,7 +34,7 @@ use crate::budget::{Lease, Pool, Share};
 use crate::limits::{Limits, Timeouts};
 use crate::net::Accepted;
 use crate::pipeline::Pipeline;
-use crate::session::{Carried, Closed, Direction, Event, Events, Peers, Workload};
+use crate::session::{Carried, Closed, Direction, Event, Events, Workload};
 use crate::tls::Interception;
 
 /// The proxy: it admits connections and spreads them over its threads.
@@ -71,7 +71,7 @@ impl Relay {
 
     /// Takes over a connection. Whatever happens to it, one `connection` event follows.
     pub(crate) fn serve(&self, accepted: Accepted) {
-        let shares = self.shares_of(&accepted.peers);
+        let shares = self.shares_of(&accepted.peers.workload, accepted.peers.direction);
         let Some(place) = shares.admit(&self.settings.limits) else {
             return self.refuse(accepted);
         };
@@ -104,11 +104,8 @@ impl Relay {
     }
 
     /// A workload's callers have shares of their own, or they could leave it none to serve them with.
-    fn shares_of(&self, peers: &Peers) -> Shares {
-        let (workload, side) = (
-            &peers.workload,
-            usize::from(peers.direction == Direction::Inbound),
-        );
+    fn shares_of(&self, workload: &Arc<Workload>, direction: Direction) -> Shares {
+        let side = usize::from(direction == Direction::Inbound);
         let mut known = self.shares.borrow_mut();
         let is_it = |other: &Weak<Workload>| other.as_ptr() == Arc::as_ptr(workload);
         if let Some((_, shares)) = known.iter().find(|(other, _)| is_it(other)) {

@@ -187,7 +187,10 @@ impl Rig {
     }
 
     pub(super) fn memory_held(&self) -> usize {
-        self.relay.shares_of(&self.workload).memory.held()
+        self.relay
+            .shares_of(&self.workload, Direction::Outbound)
+            .memory
+            .held()
     }
 }
 
