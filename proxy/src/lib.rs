@@ -26,5 +26,7 @@ pub mod plugin {
     //! What a plugin is written against. Start at [`Plugin`].
 
     pub use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Response, Verdict};
-    pub use crate::session::{A2a, End, Failure, Inference, Mcp, Protocol, ToolCall, Usage};
+    pub use crate::session::{
+        A2a, Attribution, End, Failure, Inference, Mcp, Protocol, ToolCall, Usage,
+    };
 }

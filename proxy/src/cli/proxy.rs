@@ -80,6 +80,9 @@ impl Plan {
         for target in &mut targets {
             target.inbound.extend(&options.inbound);
         }
+        let has_one_workload = !captures && options.forward_allow.is_empty();
+        config.sessions.expects_callers =
+            !options.inbound.is_empty() || (has_one_workload && !options.reverse.is_empty());
         let tls = Interception::load(&config.tls, &options.state_dir)?.map(Arc::new);
         Ok(Self {
             host,
@@ -144,6 +147,7 @@ impl Plan {
             pipeline: Arc::new(pipeline),
             timeouts: config.timeouts,
             limits: config.limits,
+            sessions: config.sessions.clone(),
             events: log.clone(),
             threads: options.threads,
             tls: tls.clone(),

@@ -7,6 +7,7 @@ mod mistake;
 mod node;
 mod plugins;
 mod quantity;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -28,6 +29,7 @@ pub(crate) use tls::{CaFiles, TlsConfig, Trust};
 use crate::error::Error;
 use crate::limits::{Limits, Timeouts};
 use crate::pipeline::Pipeline;
+use crate::session::SessionSettings;
 
 /// A config file's settings, or the defaults.
 #[derive(Debug, Default)]
@@ -36,6 +38,7 @@ pub(crate) struct Config {
     pub(crate) limits: Limits,
     pub(crate) capture: CaptureConfig,
     pub(crate) tls: TlsConfig,
+    pub(crate) sessions: SessionSettings,
     /// `None` is the default list.
     plugins: Option<Vec<Listed>>,
     path: PathBuf,
@@ -66,13 +69,15 @@ impl Config {
 
     fn parse(bytes: &[u8], path: &Path) -> Result<Self, Mistake> {
         let root = yaml::parse(bytes)?;
-        let [timeouts, limits, capture, tls, plugins] =
-            root.fields(["timeouts", "limits", "capture", "tls", "plugins"])?;
+        let [timeouts, limits, capture, tls, sessions, plugins] = root.fields([
+            "timeouts", "limits", "capture", "tls", "sessions", "plugins",
+        ])?;
         Ok(Self {
             timeouts: or_default(timeouts, read_timeouts)?,
             limits: or_default(limits, read_limits)?,
             capture: or_default(capture, CaptureConfig::read)?,
             tls: or_default(tls, |tls| TlsConfig::read(tls, path))?,
+            sessions: or_default(sessions, sessions::read)?,
             plugins: plugins.map(Listed::read_all).transpose()?,
             path: path.to_owned(),
         })

@@ -130,7 +130,7 @@ fn a_mistake_has_its_file_its_line_and_a_fix() {
         (
             "zzz: 1",
             1,
-            "use one of `timeouts`, `limits`, `capture`, `tls`, `plugins`",
+            "use one of `timeouts`, `limits`, `capture`, `tls`, `sessions`, `plugins`",
         ),
         ("limits: {}\nlimits: {}", 2, "`limits` is given twice"),
         ("limits: {}\n---\ncapture: {}", 3, "second YAML document"),

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use crate::session::{Call, Closed, Event, Outcome, Peers, Protocol, Ruling, Workload};
+use crate::session::{Call, Closed, Event, Outcome, Peers, Protocol, Ruling, Totals, Workload};
 
 /// Appends `,"key":value` for each pair, leaving out values that are `None`.
 macro_rules! fields {
@@ -54,6 +54,23 @@ pub(super) fn encode(event: Event<'_>, time: SystemTime, line: &mut Vec<u8>) {
             request(call, outcome.status, line);
             response(outcome, line);
         }
+        Event::SessionRenamed(workload, from, to) => {
+            fields!(line, "type": Name("session_renamed"), "workload": workload, "from": from, "to": to);
+        }
+        Event::SessionEnded(workload, session, reason, totals) => fields!(line,
+            "type": Name("session_ended"),
+            "workload": workload,
+            "session": session,
+            "reason": Name(reason.as_str()),
+            "totals": totals,
+        ),
+        Event::WorkloadTotals(workload, totals, evicted) => fields!(line,
+            "type": Name("workload_totals"),
+            "workload": workload,
+            "totals": totals,
+            "sessions_evicted": evicted.sessions,
+            "events_evicted": evicted.events,
+        ),
         Event::Dropped(count) => fields!(line, "type": Name("dropped"), "count": count),
     }
     line.extend_from_slice(b"}\n");
@@ -83,12 +100,12 @@ fn exchange(kind: &'static str, call: &Call, line: &mut Vec<u8>) {
         "type": Name(kind),
         "workload": workload,
         "exchange": call.exchange,
-        "session": workload.id,
+        "session": call.session(),
     );
 }
 
 fn request(call: &Call, status: Option<u16>, line: &mut Vec<u8>) {
-    fields!(line, "attribution": Name("none"));
+    fields!(line, "attribution": Name(call.placement.attribution.as_str()));
     ends(&call.peers, line);
     call.method
         .as_str()
@@ -180,6 +197,20 @@ impl Put for Workload {
         self.id.put_after(r#"{"id":"#, line);
         fields!(line, "name": self.name, "container": self.container);
         line.push(b'}');
+    }
+}
+
+impl Put for Totals {
+    fn put(&self, line: &mut Vec<u8>) {
+        self.calls.put_after(r#"{"calls":"#, line);
+        fields!(line, "errors": self.errors);
+        line.extend_from_slice(br#","tokens":{"#);
+        for (index, (model, usage)) in self.tokens.iter().enumerate() {
+            model.put_after(if index == 0 { "" } else { "," }, line);
+            line.push(b':');
+            serialize(usage, line);
+        }
+        line.extend_from_slice(b"}}");
     }
 }
 

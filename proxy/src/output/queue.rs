@@ -153,11 +153,15 @@ impl Owner {
             Event::Request(call) | Event::Message(call, _) | Event::Response(call, _) => {
                 &call.peers
             }
+            Event::SessionRenamed(workload, ..) | Event::SessionEnded(workload, ..) => {
+                return Self(std::ptr::from_ref(workload).addr());
+            }
             // A workload cannot hide a change in its coverage by flooding its own share.
             Event::Ready
             | Event::Attached(..)
             | Event::Detached(..)
             | Event::Uncovered(..)
+            | Event::WorkloadTotals(..)
             | Event::Dropped(_) => return Self(0),
         };
         Self(std::ptr::from_ref(&*peers.workload).addr())

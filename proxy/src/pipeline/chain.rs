@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Uri, header::HOST};
@@ -13,7 +12,9 @@ use tokio::time::Instant;
 use super::run::{Flow, Run};
 use super::stage::Input;
 use super::{Bodies, Claim, Denial, Message, Pipeline, Request, Response};
-use crate::session::{Call, End, Events, Outcome, Peers, Uninspected};
+use crate::session::{
+    Call, End, Events, Ledger, Outcome, Peers, Placement, Protocol, Seat, Uninspected,
+};
 
 /// One exchange's way through the pipeline.
 ///
@@ -44,20 +45,22 @@ impl Chain {
     pub(crate) fn new(
         pipeline: Arc<Pipeline>,
         events: Events,
+        ledger: Arc<Ledger>,
         peers: Arc<Peers>,
         head: Head,
     ) -> Self {
-        static EXCHANGES: AtomicU64 = AtomicU64::new(1);
+        let seat = Seat::new(ledger, peers.direction, &head.headers);
         let call = Call {
-            exchange: EXCHANGES.fetch_add(1, Relaxed),
+            exchange: seat.number,
             peers,
             method: head.method.clone(),
             host: head.host().map(clip),
             path: clip(head.uri.path()),
             protocol: None,
+            placement: Placement::default(),
         };
         Self {
-            run: RefCell::new(Some(Run::new(pipeline, events, call))),
+            run: RefCell::new(Some(Run::new(pipeline, events, seat, call))),
             head: RefCell::new(Some(head)),
             started: Instant::now(),
         }
@@ -65,6 +68,19 @@ impl Chain {
 
     pub(crate) fn awaits_request(&self) -> bool {
         self.head.borrow().is_some()
+    }
+
+    /// To be called before any of the request's body is passed on.
+    pub(crate) fn body_begins(&self) {
+        self.with(|run| run.exchange.seat.body_begins());
+    }
+
+    /// Whether the response may propose tool calls that sessions must know of before the agent does.
+    pub(crate) fn may_propose(&self) -> bool {
+        self.with(|run| {
+            matches!(run.exchange.protocol(), Some(Protocol::Inference(_)))
+                && run.exchange.seat.wants_evidence()
+        })
     }
 
     /// Dispatches the request, unless that is done, and logs it.

@@ -2,14 +2,20 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use crate::session::{Call, Event, Events, Outcome, Protocol, Uninspected};
+use super::Request;
+use crate::session::{
+    Asked, Attribution, Call, Event, Events, Outcome, Progress, Proposal, Protocol, Seat,
+    Uninspected,
+};
 
 /// One request and its response: who is talking, and what earlier plugins have parsed.
 pub struct Exchange {
     pub(super) call: Call,
     pub(super) outcome: Outcome,
     pub(super) events: Events,
+    pub(super) seat: Seat,
     pub(super) content: bool,
     pub(super) claim: Claim,
     /// Set by a hook that could not read what it was given; the chain takes it after each hook.
@@ -36,6 +42,25 @@ impl Exchange {
     /// What the parser that claimed this exchange has found so far.
     pub fn protocol(&self) -> Option<&Protocol> {
         self.call.protocol.as_ref()
+    }
+
+    /// The id of the exchange's session, which is unique within its workload.
+    ///
+    /// It is settled once the built-in parsers have seen the request. Until then it is the workload's.
+    pub fn session(&self) -> &str {
+        self.call.session()
+    }
+
+    /// Why the exchange is in that session.
+    pub fn attribution(&self) -> Attribution {
+        self.call.placement.attribution
+    }
+
+    /// The latest message that the session's user has sent, cut at 64 KiB.
+    ///
+    /// It is there without `--content` too, so a plugin must not put it in a verdict's reason.
+    pub fn user_message(&self) -> Option<Arc<str>> {
+        self.seat.user_message()
     }
 
     /// Asks for a JSON response to be buffered, and given to plugins as one message.
@@ -105,6 +130,32 @@ impl Exchange {
         } else {
             self.outcome.messages_omitted += 1;
         }
+    }
+
+    /// Where a parser leaves what the traffic says about its session.
+    pub(crate) fn seat(&mut self) -> &mut Seat {
+        &mut self.seat
+    }
+
+    /// Tells the session of a tool call that the model has proposed.
+    pub(crate) fn propose(&mut self, proposal: Proposal) {
+        self.seat.propose(proposal, &mut self.call);
+    }
+
+    /// Tells the session what an A2A agent has answered.
+    pub(crate) fn progress(&mut self, progress: &Progress) {
+        self.seat.progress(progress, &mut self.call);
+    }
+
+    /// Decides the session, unless that is done.
+    pub(super) fn settle(&mut self, request: &Request<'_>) {
+        let asked = Asked {
+            method: request.method,
+            uri: request.uri,
+            headers: request.headers,
+            body: request.body,
+        };
+        self.seat.settle(asked, &mut self.call);
     }
 
     /// The first reason stands, since later ones often follow from it.

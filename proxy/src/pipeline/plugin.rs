@@ -63,12 +63,21 @@ pub struct Needs {
     pub(crate) enforcement: bool,
     pub(crate) rewriting: bool,
     pub(crate) after: Vec<String>,
+    /// It gives clues, so the session is settled only after its request hook.
+    pub(crate) is_parser: bool,
 }
 
 impl Needs {
     /// Heads only.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// What the built-in parsers need.
+    pub(crate) fn parser() -> Self {
+        let mut needs = Self::new().json_bodies();
+        needs.is_parser = true;
+        needs
     }
 
     /// Response messages, and request bodies that begin as a JSON object or array does.

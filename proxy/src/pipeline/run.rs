@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::stage::{Input, State};
 use super::verdict::Decision;
 use super::{Bodies, Claim, Denial, Exchange, Pipeline, Verdict};
-use crate::session::{Action, Call, End, Event, Events, Outcome, Ruling, Uninspected};
+use crate::session::{Action, Call, End, Event, Events, Outcome, Ruling, Seat, Uninspected};
 
 /// The plugins' states in one exchange. Dropping it logs the `response` event.
 pub(super) struct Run {
@@ -50,12 +50,13 @@ pub(super) enum Flow {
 type Hooked = std::thread::Result<Verdict>;
 
 impl Run {
-    pub(super) fn new(pipeline: Arc<Pipeline>, events: Events, call: Call) -> Self {
+    pub(super) fn new(pipeline: Arc<Pipeline>, events: Events, seat: Seat, call: Call) -> Self {
         Self {
             exchange: Exchange {
                 call,
                 outcome: Outcome::default(),
                 events,
+                seat,
                 content: pipeline.content,
                 claim: Claim::None,
                 malformed: false,
@@ -73,7 +74,12 @@ impl Run {
     pub(super) fn call(&mut self, input: &Input<'_>, stages: Range<usize>) -> Flow {
         for index in stages.start..stages.end.min(self.pipeline.stages.len()) {
             let stage = &self.pipeline.stages[index];
-            if index == self.slots.len() && matches!(input, Input::Request(_)) {
+            if index == self.slots.len()
+                && let Input::Request(request) = input
+            {
+                if index == self.pipeline.parsed_at {
+                    self.exchange.settle(request);
+                }
                 self.slots.push(Slot {
                     state: None,
                     panicked: false,
@@ -95,6 +101,9 @@ impl Run {
                 Flow::Passed => {}
                 flow => return flow,
             }
+        }
+        if let Input::Request(request) = input {
+            self.exchange.settle(request);
         }
         Flow::Passed
     }
@@ -281,9 +290,12 @@ impl Drop for Run {
             call,
             outcome,
             events,
+            seat,
             ..
-        } = &self.exchange;
+        } = &mut self.exchange;
+        seat.refresh(call);
         events.emit(Event::Response(call, outcome));
+        seat.finish(call.take(), std::mem::take(outcome));
     }
 }
 

@@ -16,6 +16,8 @@ pub(crate) struct Pipeline {
     pub(super) content: bool,
     /// Exchanges that have ended, and wait for verdicts that their traffic did not wait for.
     lingering: Mutex<JoinSet<()>>,
+    /// The position after the last parser, where a request's session is settled.
+    pub(super) parsed_at: usize,
     bodies: Bodies,
     enforces: bool,
     rewrites: bool,
@@ -60,7 +62,9 @@ impl Pipeline {
         }
 
         let bodies = stages.iter().map(|stage| stage.needs.bodies).max();
+        let last_parser = stages.iter().rposition(|stage| stage.needs.is_parser);
         Ok(Self {
+            parsed_at: last_parser.map_or(0, |position| position + 1),
             bodies: bodies.unwrap_or_default(),
             enforces: stages.iter().any(Stage::enforces),
             rewrites: stages.iter().any(Stage::rewrites),

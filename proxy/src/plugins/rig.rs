@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::{A2aParser, InferenceParser, McpParser};
 use crate::pipeline::{Chain, Claim, EVERY_STAGE, Head, Message, Mode, Pipeline, Response, Stage};
-use crate::session::{Direction, Event, Peers, Protocol, Sink, Workload};
+use crate::session::{
+    Direction, Event, Peers, Protocol, SessionSettings, Sessions, Sink, Workload,
+};
 use crate::sse::Frame;
 
 /// The default plugins, and the events that they have caused.
@@ -48,9 +50,11 @@ impl Rig {
             headers,
         };
         let peers = peers(workload);
+        let sessions = Sessions::new(SessionSettings::default(), self.records.clone());
         let chain = Chain::new(
             self.pipeline.clone(),
             self.records.clone(),
+            sessions.ledger(&peers.workload),
             Arc::new(peers),
             head,
         );

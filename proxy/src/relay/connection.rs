@@ -17,7 +17,7 @@ use super::watchdog::Watchdog;
 use super::wire::Wire;
 use super::{dial, http2};
 use crate::net::Route;
-use crate::session::Carried;
+use crate::session::{Carried, Direction, Hidden};
 
 pub(super) async fn serve(link: Link, client: TcpStream) {
     let Some(legs) = Box::pin(open(link, client)).await else {
@@ -113,7 +113,21 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
         }
     };
     drop(watchdog);
-    Box::pin(tunnel::carry(legs, passage)).await;
+    Box::pin(async {
+        let hidden = hides_turns(legs).then(|| Hidden::new(link.shares.ledger.clone()));
+        tunnel::carry(legs, passage).await;
+        if let Some(mut hidden) = hidden {
+            hidden.has_spoken = legs.client.received() > 0;
+        }
+    })
+    .await;
+}
+
+/// Whether a tunnel may bring the workload a user's words, and is not just a connection closing.
+fn hides_turns(legs: &Legs) -> bool {
+    let is_open = legs.client.ending().is_none() && legs.upstream.ending().is_none();
+    legs.link.peers.direction == Direction::Inbound
+        && (is_open || !legs.client.input().trim_ascii().is_empty())
 }
 
 /// A connection that outlives this is probed when it is silent.

@@ -14,7 +14,7 @@ use super::worker::{Admitted, Worker};
 use super::{Settings, Shares, tls};
 use crate::budget::Lease;
 use crate::net::Network;
-use crate::session::{Carried, Closed, Direction, End, Event, Peers};
+use crate::session::{Carried, Closed, Direction, End, Event, Peers, Workload};
 use crate::tls::Interception;
 
 /// What a connection's tasks share. Dropping it logs the `connection` event, on every path.
@@ -28,13 +28,18 @@ pub(super) struct Link {
     pub(super) asked: Option<Box<Asked>>,
     serial: u64,
     _place: Lease,
+    /// Its sessions last for as long as this does.
+    _workload: Arc<Workload>,
 }
 
 impl Link {
     pub(super) fn new(worker: Rc<Worker>, serial: u64, admitted: Admitted) -> (Self, TcpStream) {
+        let mut peers = admitted.accepted.peers;
+        let recorded = admitted.shares.ledger.workload.clone();
         let link = Self {
+            _workload: std::mem::replace(&mut peers.workload, recorded),
             worker,
-            peers: Arc::new(admitted.accepted.peers),
+            peers: Arc::new(peers),
             network: admitted.accepted.network,
             shares: admitted.shares,
             closed: RefCell::default(),

@@ -34,7 +34,9 @@ use crate::budget::{Lease, Pool, Share};
 use crate::limits::{Limits, Timeouts};
 use crate::net::Accepted;
 use crate::pipeline::Pipeline;
-use crate::session::{Carried, Closed, Direction, Event, Events, Workload};
+use crate::session::{
+    Carried, Closed, Direction, Event, Events, Ledger, SessionSettings, Sessions, Workload,
+};
 use crate::tls::Interception;
 
 /// The proxy: it admits connections and spreads them over its threads.
@@ -44,6 +46,7 @@ pub(crate) struct Relay {
     turn: Cell<usize>,
     memory: Arc<Pool>,
     connections: Arc<Pool>,
+    sessions: Arc<Sessions>,
     shares: RefCell<Vec<(Weak<Workload>, [Shares; 2])>>,
 }
 
@@ -58,8 +61,11 @@ impl Relay {
         let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         reserve_descriptors(descriptors);
         let descriptors = usize::try_from(descriptors).unwrap_or(usize::MAX);
+        let sessions = Sessions::new(settings.sessions.clone(), settings.events.clone());
+        tokio::task::spawn_local(sessions.clone().tend());
         Ok(Self {
             workers,
+            sessions,
             turn: Cell::new(0),
             memory: Pool::new(settings.limits.memory),
             // Each connection takes two descriptors.
@@ -101,6 +107,7 @@ impl Relay {
             stopped.await;
         }
         self.settings.pipeline.abandon_verdicts().await;
+        self.sessions.close();
     }
 
     /// A workload's callers have shares of their own, or they could leave it none to serve them with.
@@ -111,10 +118,12 @@ impl Relay {
         if let Some((_, shares)) = known.iter().find(|(other, _)| is_it(other)) {
             return shares[side].clone();
         }
+        let ledger = self.sessions.ledger(workload);
         let shares = [(); 2].map(|()| Shares {
             memory: Share::of(self.memory.clone()),
             connections: Share::of(self.connections.clone()),
             tls: Arc::default(),
+            ledger: ledger.clone(),
         });
         known.retain(|(other, _)| other.strong_count() > 0);
         known.push((Arc::downgrade(workload), shares.clone()));
@@ -149,6 +158,7 @@ pub(crate) struct Settings {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) timeouts: Timeouts,
     pub(crate) limits: Limits,
+    pub(crate) sessions: SessionSettings,
     pub(crate) events: Events,
     pub(crate) threads: NonZeroUsize,
     /// `None` if no host is listed.
@@ -160,6 +170,7 @@ pub(crate) struct Settings {
 struct Shares {
     memory: Share,
     connections: Share,
+    ledger: Arc<Ledger>,
     /// Made for its first intercepted connection.
     tls: Arc<OnceLock<Result<tls::Configs, rustls::Error>>>,
 }

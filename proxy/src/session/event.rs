@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Protocol;
+use super::{Attribution, Evicted, Placement, Protocol, Totals};
 use crate::budget::Exhausted;
 
 /// Something worth a line in the log.
@@ -26,6 +26,12 @@ pub(crate) enum Event<'a> {
     Message(&'a Call, &'a Protocol),
     /// An exchange has ended.
     Response(&'a Call, &'a Outcome),
+    /// A session has been given another id: the old one, and the new.
+    SessionRenamed(&'a Workload, &'a str, &'a str),
+    /// The session with this id has left the store.
+    SessionEnded(&'a Workload, &'a str, Retired, &'a Totals),
+    /// A workload will have no more calls.
+    WorkloadTotals(&'a Workload, &'a Totals, Evicted),
     /// The log lost this many events.
     Dropped(u64),
 }
@@ -40,7 +46,7 @@ pub(crate) trait Sink: Send + Sync {
 pub(crate) type Events = Arc<dyn Sink>;
 
 /// A cgroup that Weir captures.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Workload {
     /// Unique among the workloads of one run.
     pub(crate) id: String,
@@ -112,6 +118,28 @@ pub(crate) struct Call {
     pub(crate) path: String,
     /// `None` is plain HTTP.
     pub(crate) protocol: Option<Protocol>,
+    pub(crate) placement: Placement,
+}
+
+impl Call {
+    /// The id of its session.
+    pub(crate) fn session(&self) -> &str {
+        let session = self.placement.session.as_deref();
+        session.unwrap_or(&self.peers.workload.id)
+    }
+
+    /// Moves out all that it owns.
+    pub(crate) fn take(&mut self) -> Self {
+        Self {
+            exchange: self.exchange,
+            peers: self.peers.clone(),
+            method: std::mem::take(&mut self.method),
+            host: self.host.take(),
+            path: std::mem::take(&mut self.path),
+            protocol: self.protocol.take(),
+            placement: std::mem::take(&mut self.placement),
+        }
+    }
 }
 
 /// How an exchange went.
@@ -186,6 +214,17 @@ pub enum End {
     Shutdown,
 }
 
+/// Why a session ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retired {
+    Idle,
+    Evicted,
+    /// The agent had begun it, and a user's session has taken its id.
+    Replaced,
+    Detached,
+    Shutdown,
+}
+
 /// A plugin's verdict, as recorded.
 #[derive(Debug)]
 pub(crate) struct Ruling {
@@ -232,6 +271,21 @@ names! {
         Incomplete => "incomplete",
         PluginPanic => "plugin_panic",
         PluginTimeout => "plugin_timeout",
+    }
+    pub(crate) Retired {
+        Idle => "idle",
+        Evicted => "evicted",
+        Replaced => "replaced",
+        Detached => "detached",
+        Shutdown => "shutdown",
+    }
+    pub Attribution {
+        Turn => "turn",
+        Header => "header",
+        ToolCall => "tool_call",
+        Content => "content",
+        SoleTurn => "sole_turn",
+        None => "none",
     }
     pub End {
         Complete => "complete",

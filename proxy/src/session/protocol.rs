@@ -86,6 +86,8 @@ pub struct Mcp {
     pub(crate) is_error: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) proposed_by: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) batch: Vec<Mcp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,6 +135,11 @@ impl Mcp {
     /// The JSON-RPC error.
     pub fn error(&self) -> Option<&Failure> {
         self.error.as_ref()
+    }
+
+    /// The id of the model's tool call that this carries out.
+    pub fn proposed_by(&self) -> Option<&str> {
+        self.proposed_by.as_deref()
     }
 
     /// The messages of a batch. To judge every call, look here too.
@@ -380,6 +387,16 @@ impl Failure {
 pub(crate) enum Scalar {
     Number(serde_json::Number),
     Text(String),
+}
+
+impl Scalar {
+    /// What it takes on the heap.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Number(_) => 0,
+            Self::Text(text) => text.capacity(),
+        }
+    }
 }
 
 impl std::fmt::Display for Scalar {

@@ -5,7 +5,9 @@ mod text_form;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::session::{Call, Direction, Mcp, Outcome, Peers, Protocol, Scalar, Shape, Workload};
+use crate::session::{
+    Call, Direction, Mcp, Outcome, Peers, Placement, Protocol, Scalar, Shape, Workload,
+};
 
 /// 2026-09-21T14:13:20.123456Z
 fn time() -> SystemTime {
@@ -35,6 +37,7 @@ fn call(protocol: Option<Protocol>) -> Call {
         host: Some("tools".into()),
         path: "/mcp".into(),
         protocol,
+        placement: Placement::default(),
     }
 }
 

@@ -3,8 +3,8 @@
 use super::row::{Row, Style, brief};
 use super::units;
 use crate::session::{
-    A2a, Call, Carried, Closed, Content, End, Event, Failure, Inference, Mcp, Outcome, Peers,
-    Protocol, Ruling,
+    A2a, Attribution, Call, Carried, Closed, Content, End, Event, Failure, Inference, Mcp, Outcome,
+    Peers, Protocol, Ruling, Totals, Usage,
 };
 
 impl<'a> Row<'a> {
@@ -17,6 +17,29 @@ impl<'a> Row<'a> {
             Event::Dropped(count) => {
                 let lost = format!("{} that the log could not take", plural(count, "event"));
                 Self::notice("weir", "dropped", &lost, Style::Warning)
+            }
+            Event::SessionRenamed(workload, from, to) => Self {
+                session: to,
+                ..Self::notice(
+                    &workload.name,
+                    "renamed",
+                    &format!("{from} is now {to}"),
+                    Style::Plain,
+                )
+            },
+            Event::SessionEnded(workload, session, reason, totals) => Self {
+                session: if session == workload.id { "" } else { session },
+                outcome: reason.as_str().to_owned(),
+                ..Self::totals(&workload.name, "ended", totals)
+            },
+            Event::WorkloadTotals(workload, totals, evicted) => {
+                let mut row = Self::totals(&workload.name, "totals", totals);
+                let sessions = (evicted.sessions > 0).then(|| plural(evicted.sessions, "session"));
+                row.note(
+                    sessions.map(|count| format!("{count} evicted")),
+                    Style::Warning,
+                );
+                row
             }
             Event::Connection(peers, closed) => Self::connection(peers, closed),
             Event::Request(call) => Self::request(call),
@@ -33,6 +56,14 @@ impl<'a> Row<'a> {
             kind_style,
             subject: text.to_owned(),
             ..Self::default()
+        }
+    }
+
+    fn totals(workload: &'a str, kind: &'static str, totals: &Totals) -> Self {
+        let counts = [plural(totals.calls, "call"), plural(totals.errors, "error")];
+        Self {
+            amount: tokens(totals.usage()),
+            ..Self::notice(workload, kind, &counts.join(", "), Style::Plain)
         }
     }
 
@@ -75,6 +106,12 @@ impl<'a> Row<'a> {
 
     fn request(call: &'a Call) -> Self {
         let mut row = Self::exchange(call, '→', call.protocol.as_ref());
+        let why = match call.placement.attribution {
+            Attribution::None => None,
+            Attribution::Turn => Some(format!("from {}", call.peers.source)),
+            evidence => Some(format!("by {}", words(evidence.as_str()))),
+        };
+        row.note(why, Style::Dim);
         row.content(match &call.protocol {
             Some(Protocol::Mcp(mcp)) => mcp.arguments.as_ref(),
             Some(Protocol::A2a(a2a)) => a2a.message.as_ref(),
@@ -107,7 +144,7 @@ impl<'a> Row<'a> {
         (row.outcome, row.outcome_style) = judge(protocol, outcome);
         row.duration = units::duration(outcome.duration);
         if let Some(Protocol::Inference(inference)) = protocol {
-            row.amount = tokens(inference);
+            row.amount = tokens(inference.usage.unwrap_or_default());
             let calls = inference.tool_calls.iter();
             let names: Vec<_> = calls.filter_map(|call| call.name.as_deref()).collect();
             let proposed = (!names.is_empty()).then(|| format!("calls {}", names.join(", ")));
@@ -143,6 +180,7 @@ impl<'a> Row<'a> {
         });
         Self {
             workload: &call.peers.workload.name,
+            session: call.placement.session.as_deref().unwrap_or_default(),
             exchange: Some(call.exchange),
             mark,
             kind: protocol.map_or("http", Protocol::name),
@@ -243,8 +281,7 @@ fn answer(protocol: &Protocol) -> Option<&Content> {
     message.or(result.as_ref())
 }
 
-fn tokens(inference: &Inference) -> String {
-    let usage = inference.usage.unwrap_or_default();
+fn tokens(usage: Usage) -> String {
     let counts = [(usage.input_tokens, "in"), (usage.output_tokens, "out")];
     let known = counts.map(|(count, side)| Some(format!("{} {side}", count?)));
     known.into_iter().flatten().collect::<Vec<_>>().join(", ")

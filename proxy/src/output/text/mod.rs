@@ -17,6 +17,8 @@ pub(super) struct Text {
     colour: bool,
     /// The longest name so far. Workloads are attached before they talk, so it settles early.
     workload_width: AtomicUsize,
+    /// Zero until there is a session other than a workload's own.
+    session_width: AtomicUsize,
     repeats: Repeats,
 }
 
@@ -25,6 +27,7 @@ impl Text {
         Self {
             colour,
             workload_width: AtomicUsize::new("weir".len()),
+            session_width: AtomicUsize::new(0),
             repeats: Repeats::default(),
         }
     }
@@ -43,6 +46,12 @@ impl Text {
         let mut line = Line::new(output, self.colour);
         line.cell(&time["1970-01-01T".len()..time.len() - 1], 12, Style::Dim);
         line.cell(row.workload, width, Style::Plain);
+        let session = label(row.session);
+        let width = session.chars().count();
+        let width = width.max(self.session_width.fetch_max(width, Relaxed));
+        if width > 0 {
+            line.cell(&session, width, Style::Plain);
+        }
         line.cell(&exchange.unwrap_or_default(), 4, Style::Dim);
         line.cell(&format!("{} {}", row.mark, row.kind), 11, row.kind_style);
         line.cell(&row.subject, 32, row.subject_style);
@@ -63,4 +72,16 @@ impl Text {
     }
 }
 
+/// A long id loses its middle, since ids may differ at either end alone.
+fn label(session: &str) -> String {
+    let session = session.strip_prefix("weir-").unwrap_or(session);
+    let Some(excess @ 1..) = session.chars().count().checked_sub(MAX_SESSION_WIDTH) else {
+        return session.to_owned();
+    };
+    let start = session.chars().take(MAX_SESSION_WIDTH / 2);
+    let end = session.chars().skip(MAX_SESSION_WIDTH / 2 + excess + 1);
+    start.chain(['…']).chain(end).collect()
+}
+
+const MAX_SESSION_WIDTH: usize = 19;
 const MAX_WORKLOAD_WIDTH: usize = 32;

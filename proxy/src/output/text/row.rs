@@ -6,6 +6,8 @@ use crate::output::Escaped;
 #[derive(Default)]
 pub(super) struct Row<'a> {
     pub(super) workload: &'a str,
+    /// Empty for the workload's own.
+    pub(super) session: &'a str,
     pub(super) exchange: Option<u64>,
     pub(super) mark: char,
     pub(super) kind: &'static str,

@@ -43,7 +43,7 @@ impl Artifacts {
         }
         self.add_all(text, payload, room);
         // An agent may answer with a message alone.
-        if self.spans.is_empty() && payload.ends_turn(kind) {
+        if self.spans.is_empty() && payload.ends_turn(kind, payload.state().as_deref()) {
             record::update(text, payload.said(kind, room));
         }
     }

@@ -10,7 +10,7 @@ use self::routes::Routes;
 use self::wire::{Body, Kind, Payload};
 use super::record::{self, Room, update};
 use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Verdict};
-use crate::session::{A2a, Failure, Protocol};
+use crate::session::{A2a, Digest, Failure, Name, Progress, Protocol};
 
 /// The `a2a` plugin.
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Plugin for A2aParser {
     type State = State;
 
     fn needs(&self) -> Needs {
-        Needs::new().json_bodies()
+        Needs::parser()
     }
 
     fn request(
@@ -71,32 +71,51 @@ impl State {
         if let Some(error) = error {
             fail(error, message.is_streamed(), exchange);
         } else if is_json && let Some((kind, payload)) = body.payload() {
-            self.fold(kind, &payload, exchange);
+            let ends_turn = self.fold(kind, &payload, exchange);
             if message.is_streamed() {
-                report(kind, &payload, exchange);
+                report(kind, &payload, ends_turn, exchange);
             }
         }
     }
 
-    /// Brings the exchange's record up to date.
-    fn fold(&mut self, kind: Kind, payload: &Payload<'_>, exchange: &mut Exchange) {
+    /// Brings the exchange's record and its session up to date, and says whether the agent's turn ends.
+    fn fold(&mut self, kind: Kind, payload: &Payload<'_>, exchange: &mut Exchange) -> bool {
         let room = Room::of(exchange);
         let Some(Protocol::A2a(a2a)) = exchange.protocol_mut() else {
-            return;
+            return false;
         };
+        let mut has_new_id = false;
         for (field, value) in [
             (&mut a2a.context_id, payload.context_id),
             (&mut a2a.task_id, payload.task_id(kind)),
         ] {
             // Every frame repeats the ids.
             if !field.as_deref().is_some_and(|known| value.is(known)) {
+                has_new_id |= value.is_string();
                 update(field, record::name(value));
             }
         }
-        update(&mut a2a.state, payload.state());
+        let state = payload.state();
+        let is_over = payload.ends_turn(kind, state.as_deref());
+        update(&mut a2a.state, state);
         if room.is_open() {
             self.artifacts.fold(&mut a2a.artifact, kind, payload, room);
         }
+        if has_new_id || is_over {
+            let task = payload
+                .task_id(kind)
+                .whole_text()
+                .filter(|id| !id.is_empty());
+            exchange.progress(&Progress {
+                context: payload
+                    .context_id
+                    .whole_text()
+                    .and_then(|id| Name::new(&id)),
+                task: task.map(|id| Digest::task(&id)),
+                is_over,
+            });
+        }
+        is_over
     }
 }
 
@@ -115,7 +134,7 @@ fn fail(error: Failure, streamed: bool, exchange: &mut Exchange) {
 }
 
 /// Logs a streamed message. The one that ends the agent's turn is its result, and always logged.
-fn report(kind: Kind, payload: &Payload<'_>, exchange: &mut Exchange) {
+fn report(kind: Kind, payload: &Payload<'_>, ends_turn: bool, exchange: &mut Exchange) {
     let message = |exchange: &Exchange| {
         let room = Room::of(exchange);
         let mut message = match exchange.protocol() {
@@ -129,7 +148,7 @@ fn report(kind: Kind, payload: &Payload<'_>, exchange: &mut Exchange) {
         }
         Protocol::A2a(message)
     };
-    if payload.ends_turn(kind) {
+    if ends_turn {
         exchange.report(&message(exchange));
     } else {
         exchange.report_update(message);

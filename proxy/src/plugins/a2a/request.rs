@@ -6,7 +6,7 @@ use crate::pipeline::{Exchange, Request};
 use crate::plugins::json::{Both, Json, Shape, shapes};
 use crate::plugins::record::{self, Room};
 use crate::plugins::rpc;
-use crate::session::A2a;
+use crate::session::{A2a, Digest, Name, Seat};
 
 shapes! {
     struct Call {
@@ -97,6 +97,8 @@ fn over_rpc(body: &[u8], mut version: Option<String>, exchange: &mut Exchange) -
     if !is_json {
         exchange.malformed();
     }
+    let sends_message = operation.is_some_and(Operation::sends_message);
+    call.params.leave_clues(sends_message, exchange.seat());
     Some(A2a {
         method,
         version,
@@ -138,6 +140,10 @@ fn over_http(
     let is_old = version
         .as_deref()
         .is_some_and(|version| version.starts_with("0."));
+    params.leave_clues(operation.sends_message(), exchange.seat());
+    if let Some(task) = task {
+        exchange.seat().clues().task = Some(Digest::task(task));
+    }
     let mut a2a = params.record(Room::of(exchange));
     a2a.method = Some(
         if is_old {
@@ -152,21 +158,41 @@ fn over_http(
     Some(a2a)
 }
 
-impl Params<'_> {
+impl<'a> Params<'a> {
     fn record(&self, room: Room) -> A2a {
-        let message = &self.message.fields;
         A2a {
-            context_id: [message.context_id, self.context_id]
-                .into_iter()
-                .find_map(record::name),
-            // Beside a `taskId`, `id` is that of a push notification's config.
-            task_id: [message.task_id, self.task_id, self.id]
-                .into_iter()
-                .find_map(record::name),
-            message: wire::text(message.parts, room),
+            context_id: record::name(self.context()),
+            task_id: record::name(self.task()),
+            message: wire::text(self.message.fields.parts, room),
             ..A2a::default()
         }
     }
+
+    /// A record cuts its ids, and sessions go by all of them.
+    fn leave_clues(&self, sends_message: bool, seat: &mut Seat) {
+        let wants_message = sends_message && seat.is_inbound();
+        let clues = seat.clues();
+        clues.sends_message = sends_message;
+        clues.context = self.context().whole_text().and_then(|id| Name::new(&id));
+        clues.task = self.task().whole_text().map(|id| Digest::task(&id));
+        let parts = self.message.fields.parts;
+        clues.said = (wants_message && parts.is_array()).then(|| wire::spoken(parts));
+    }
+
+    fn context(&self) -> Json<'a> {
+        first_given([self.message.fields.context_id, self.context_id])
+    }
+
+    /// Beside a `taskId`, `id` is that of a push notification's config.
+    fn task(&self) -> Json<'a> {
+        first_given([self.message.fields.task_id, self.task_id, self.id])
+    }
+}
+
+/// Protobuf's JSON may write an absent id as empty.
+fn first_given<const N: usize>(ids: [Json<'_>; N]) -> Json<'_> {
+    let given = ids.into_iter().find(|id| id.is_string() && !id.is(""));
+    given.unwrap_or_default()
 }
 
 /// Where an agent describes itself. The second is from before 0.3, and is still served.

@@ -2,7 +2,7 @@
 
 use crate::plugins::json::{Both, Json, shapes};
 use crate::plugins::record::{self, NAME, Room};
-use crate::session::Content;
+use crate::session::{Content, Said, longest_string};
 
 shapes! {
     /// A response or a frame. JSON-RPC puts in `result` what HTTP+JSON has at the top.
@@ -108,11 +108,11 @@ impl<'a> Payload<'a> {
     }
 
     /// Whether the agent has finished, or waits for its client.
-    pub(super) fn ends_turn(&self, kind: Kind) -> bool {
+    pub(super) fn ends_turn(&self, kind: Kind, state: Option<&str>) -> bool {
         kind == Kind::Message
             || self.is_final.bool() == Some(true)
             || matches!(
-                self.state().as_deref(),
+                state,
                 Some(
                     "completed"
                         | "failed"
@@ -130,6 +130,19 @@ impl<'a> Payload<'a> {
             Kind::Message => text(self.parts, room),
             _ => text(self.status.message.shape::<Self>().parts, room),
         }
+    }
+}
+
+/// A user's message, for its session. A data part counts only if there is no text.
+pub(super) fn spoken(parts: Json<'_>) -> Said {
+    let parts = parts.list::<Part<'_>>();
+    let texts: Vec<_> = parts.iter().filter_map(|it| it.text.whole_text()).collect();
+    match parts.iter().find(|part| part.data.is_some()) {
+        Some(Part { data, .. }) if texts.is_empty() => Said::new(
+            &String::from_utf8_lossy(data.bytes()),
+            &longest_string(data.bytes()),
+        ),
+        _ => Said::from_parts(&texts),
     }
 }
 

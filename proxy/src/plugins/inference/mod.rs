@@ -2,12 +2,15 @@
 
 mod anthropic;
 mod chat;
+mod drafts;
 mod gemini;
+mod history;
 mod repeat;
 mod reply;
 mod request;
 mod responses;
 
+use self::drafts::Drafts;
 use self::repeat::Repeats;
 use self::reply::{Dialect, Reply};
 use super::json::OneOrMany;
@@ -25,6 +28,7 @@ pub(crate) struct State {
     api: Option<Api>,
     /// The index by which a stream refers to each of the record's tool calls.
     indices: Vec<Option<u64>>,
+    drafts: Drafts,
     repeats: Repeats,
 }
 
@@ -40,7 +44,7 @@ impl Plugin for InferenceParser {
     type State = State;
 
     fn needs(&self) -> Needs {
-        Needs::new().json_bodies()
+        Needs::parser()
     }
 
     fn request(
@@ -110,7 +114,7 @@ impl State {
         let Some(Protocol::Inference(record)) = exchange.protocol_mut() else {
             return;
         };
-        let mut reply = Reply::new(record, &mut self.indices, room);
+        let mut reply = Reply::new(record, &mut self.indices, &mut self.drafts, room);
         if is_json {
             parsed.apply(&mut reply, message);
         }
@@ -122,9 +126,14 @@ impl State {
         if is_json && message.is_streamed() && only_sets_fields {
             self.repeats.applied(message.data());
         }
+        let has_stopped = reply.record.finish_reason.is_some();
         if reply.overflowed() {
             exchange.too_large();
         }
+        if has_stopped {
+            self.drafts.close();
+        }
+        self.drafts.tell(exchange);
     }
 }
 

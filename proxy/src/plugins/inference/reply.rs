@@ -1,5 +1,6 @@
 //! Assembles a model's reply in the exchange's record, whichever API it comes from.
 
+use super::drafts::Drafts;
 use crate::pipeline::Message;
 use crate::plugins::json::{Json, Shape, shapes};
 use crate::plugins::record::{self, Room, update};
@@ -16,6 +17,7 @@ pub(super) struct Reply<'r> {
     pub(super) record: &'r mut Inference,
     pub(super) room: Room,
     indices: &'r mut Vec<Option<u64>>,
+    pub(super) drafts: &'r mut Drafts,
     overflowed: bool,
 }
 
@@ -23,12 +25,14 @@ impl<'r> Reply<'r> {
     pub(super) fn new(
         record: &'r mut Inference,
         indices: &'r mut Vec<Option<u64>>,
+        drafts: &'r mut Drafts,
         room: Room,
     ) -> Self {
         Self {
             record,
             room,
             indices,
+            drafts,
             overflowed: false,
         }
     }
@@ -90,6 +94,7 @@ impl<'r> Reply<'r> {
             return None;
         }
         self.indices.push(index);
+        self.drafts.begin();
         self.record.tool_calls.push(ToolCall {
             id: record::name(id),
             name: record::name(name),
@@ -105,17 +110,20 @@ impl<'r> Reply<'r> {
 
     pub(super) fn forget_calls(&mut self) {
         self.indices.clear();
+        self.drafts.forget();
         self.record.tool_calls.clear();
     }
 
     /// Adds a fragment of a call's arguments.
     pub(super) fn append_arguments(&mut self, position: usize, fragment: Json<'_>) {
+        self.drafts.append(position, fragment);
         let room = self.room_for(position);
         room.append(&mut self.record.tool_calls[position].arguments, fragment);
     }
 
     /// Gives a call's arguments whole, as a value or as a string of JSON.
     pub(super) fn set_arguments(&mut self, position: usize, arguments: Json<'_>) {
+        self.drafts.set(position, arguments);
         let room = self.room_for(position);
         update(
             &mut self.record.tool_calls[position].arguments,

@@ -1,10 +1,10 @@
 //! Decides whether a request calls a model, and makes its record.
 
-use super::Api;
+use super::{Api, history};
 use crate::pipeline::{Exchange, Request};
 use crate::plugins::json::{Json, Shape, shapes};
 use crate::plugins::record::{self, Room};
-use crate::session::Inference;
+use crate::session::{Digest, Inference};
 
 shapes! {
     struct Body {
@@ -14,7 +14,8 @@ shapes! {
         "input" => input: Json<'a>,
         "contents" => contents: Json<'a>,
         // What a call to Responses may have in place of `input`.
-        "previous_response_id" | "conversation" | "prompt" | "instructions" => context: Json<'a>,
+        "previous_response_id" => previous: Json<'a>,
+        "conversation" | "prompt" | "instructions" => context: Json<'a>,
     }
 }
 
@@ -41,7 +42,8 @@ pub(super) fn recognise(
         Api::Anthropic => (body.messages, has_model && body.messages.is_array()),
         Api::Gemini => (body.contents, false),
         Api::Responses => {
-            let has_input = body.input.is_some() || body.context.is_some();
+            let has_input =
+                body.input.is_some() || body.previous.is_some() || body.context.is_some();
             let is_usual = ["/v1/responses", "/openai/responses"]
                 .iter()
                 .any(|path| request.path().ends_with(path));
@@ -57,6 +59,15 @@ pub(super) fn recognise(
     }
     if matches!(parsed, Some(Err(_))) {
         exchange.malformed();
+    }
+    let seat = exchange.seat();
+    if seat.is_inbound() {
+        seat.clues().said = history::said(prompt);
+    } else if seat.wants_evidence() {
+        seat.clues().results = history::results(prompt);
+    }
+    if let Some(id) = body.previous.whole_text() {
+        seat.clues().previous = Some(Digest::response(&id));
     }
     let unstreamed = (parsed == Some(Ok(())) && !body.stream.is_some()).then_some(false);
     let inference = Inference {

@@ -17,6 +17,7 @@ shapes! {
     }
 
     struct Response {
+        "id" => id: Json<'a>,
         "model" => model: Json<'a>,
         "status" => status: Json<'a>,
         "incomplete_details" => incomplete: Incomplete<'a>,
@@ -91,6 +92,7 @@ impl Response<'_> {
         if self.status.is("in_progress") || self.status.is("queued") {
             return;
         }
+        reply.drafts.identify(self.id);
         reply.usage(openai_usage(self.usage));
         reply.finish_reason(self.status);
         reply.finish_reason(self.incomplete.reason);

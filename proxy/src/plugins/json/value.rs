@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use memchr::memchr;
 
 use super::{Cursor, List, Malformed, Shape};
+use crate::session::escape;
 
 /// The bytes of a well-formed value, or none if the value is absent.
 #[derive(Clone, Copy, Default)]
@@ -56,6 +57,12 @@ impl<'a> Json<'a> {
             [b'"', inside @ .., _] => Some(unescape(inside, limit)),
             _ => None,
         }
+    }
+
+    /// A string, however long.
+    pub(in crate::plugins) fn whole_text(self) -> Option<Cow<'a, str>> {
+        // Each invalid byte becomes three.
+        self.text(self.0.len() * 3)
     }
 
     pub(in crate::plugins) fn bool(self) -> Option<bool> {
@@ -130,35 +137,4 @@ pub(super) fn unescape(mut inside: &[u8], limit: usize) -> Cow<'_, str> {
             return Cow::Owned(text);
         }
     }
-}
-
-/// Consumes what follows a backslash.
-fn escape(input: &mut &[u8]) -> Option<char> {
-    Some(match *input.split_off_first()? {
-        byte @ (b'"' | b'\\' | b'/') => char::from(byte),
-        b'b' => '\u{8}',
-        b'f' => '\u{c}',
-        b'n' => '\n',
-        b'r' => '\r',
-        b't' => '\t',
-        b'u' => {
-            let first = code_unit(input)?;
-            *input = &input[4..];
-            let second = input.strip_prefix(b"\\u").and_then(code_unit);
-            let decoded = char::decode_utf16(std::iter::once(first).chain(second))
-                .next()?
-                .ok()?;
-            if decoded.len_utf16() == 2 {
-                *input = &input[6..];
-            }
-            decoded
-        }
-        _ => return None,
-    })
-}
-
-fn code_unit(input: &[u8]) -> Option<u16> {
-    input.get(..4)?.iter().try_fold(0, |unit, digit| {
-        Some(unit << 4 | char::from(*digit).to_digit(16)? as u16)
-    })
 }

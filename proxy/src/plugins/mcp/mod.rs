@@ -38,7 +38,7 @@ impl Plugin for McpParser {
     type State = Role;
 
     fn needs(&self) -> Needs {
-        Needs::new().json_bodies()
+        Needs::parser()
     }
 
     fn request(&self, role: &mut Role, request: &Request<'_>, exchange: &mut Exchange) -> Verdict {
@@ -198,6 +198,7 @@ fn identity(call: &Mcp) -> Mcp {
         tool: call.tool.clone(),
         resource: call.resource.clone(),
         prompt: call.prompt.clone(),
+        proposed_by: call.proposed_by.clone(),
         ..Mcp::default()
     }
 }

@@ -9,7 +9,7 @@ use crate::pipeline::{Exchange, Request};
 use crate::plugins::json::Shape;
 use crate::plugins::record::{self, Room};
 use crate::plugins::rpc;
-use crate::session::Mcp;
+use crate::session::{Canonical, Digest, Mcp, Said, Seat, ToolUse, longest_string};
 
 /// The record of an MCP request. One that is posted `to_endpoint` of a stream needs no other sign.
 pub(super) fn recognise(
@@ -36,6 +36,7 @@ pub(super) fn recognise(
             if !is_json {
                 exchange.malformed();
             }
+            leave_clues(&envelopes, exchange.seat());
             from_body(&envelopes, exchange)
         }
         ("POST", None) | ("GET" | "DELETE", _)
@@ -67,6 +68,37 @@ fn from_body(envelopes: &Envelopes<'_>, exchange: &mut Exchange) -> Mcp {
     Mcp {
         batch,
         ..Mcp::default()
+    }
+}
+
+fn leave_clues(envelopes: &Envelopes<'_>, seat: &mut Seat) {
+    if !seat.is_inbound() && !seat.wants_evidence() {
+        return;
+    }
+    for (position, envelope) in envelopes.list.iter().take(record::LIST).enumerate() {
+        let params = &envelope.params.fields;
+        let traceparent = params.meta.traceparent.text(record::NAME);
+        let trace = traceparent.and_then(|value| Digest::trace(&value));
+        seat.clues().traces.extend(trace);
+        let arguments = params.arguments.bytes();
+        if seat.is_inbound() {
+            // A batch has no one message.
+            seat.clues().said = (!envelopes.is_array).then(|| {
+                Said::new(
+                    &String::from_utf8_lossy(arguments),
+                    &longest_string(arguments),
+                )
+            });
+        } else if envelope.method.is("tools/call")
+            && let Some(name) = record::name(params.name)
+            && let Some(arguments) = Canonical::arguments(arguments)
+        {
+            seat.clues().tools.push(ToolUse {
+                position,
+                name,
+                arguments,
+            });
+        }
     }
 }
 

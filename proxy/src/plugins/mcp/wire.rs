@@ -31,6 +31,7 @@ shapes! {
 
     pub(super) struct Meta {
         "io.modelcontextprotocol/protocolVersion" => version: Json<'a>,
+        "traceparent" => traceparent: Json<'a>,
     }
 
     pub(super) struct Outcome {
@@ -109,7 +110,7 @@ impl Envelope<'_> {
         };
         let params = &self.params.fields;
         // All of the URI is read: only an `@` at its end shows that a long password is one.
-        let uri = || params.uri.text(params.uri.bytes().len() * 3);
+        let uri = || params.uri.whole_text();
         set_target(&mut mcp, || params.name.text(NAME), uri);
         mcp
     }

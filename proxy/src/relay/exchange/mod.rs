@@ -38,7 +38,13 @@ impl<'a> Transit<'a> {
             pipeline, events, ..
         } = link.settings();
         Self {
-            chain: Chain::new(pipeline.clone(), events.clone(), link.peers.clone(), head),
+            chain: Chain::new(
+                pipeline.clone(),
+                events.clone(),
+                link.shares.ledger.clone(),
+                link.peers.clone(),
+                head,
+            ),
             link,
             listening: Default::default(),
             heard: Cell::new(0),

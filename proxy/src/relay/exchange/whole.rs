@@ -63,6 +63,9 @@ impl<'a> Whole<'a> {
             let Some(data) = self.read(pipe, &copy).await? else {
                 break None;
             };
+            if matches!(self.side, Side::Request) && copy.is_empty() {
+                self.transit.chain.body_begins();
+            }
             if self.coding == Coding::Identity {
                 kind = kind.or_else(|| kind_of(&data));
             }

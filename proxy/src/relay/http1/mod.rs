@@ -28,7 +28,7 @@ use super::sniff::{Sniffed, Sniffer};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
 use crate::pipeline::Head;
-use crate::session::Carried;
+use crate::session::{Carried, Direction};
 
 /// What becomes of the connection.
 pub(super) enum Next {
@@ -65,7 +65,10 @@ pub(super) async fn exchange(legs: &Legs, watchdog: &mut Watchdog, length: usize
         link,
     } = legs;
     // A task that is about to be stopped must not send a request that it would never log.
-    let is_free = !link.settings().pipeline.holds() && !link.worker.is_stopping();
+    // And an inbound one must count as a turn before the workload can act on it.
+    let is_free = !link.settings().pipeline.holds()
+        && !link.worker.is_stopping()
+        && link.peers.direction != Direction::Inbound;
     let body = is_free
         .then(|| head::plain_length(&client.input()[..length]))
         .flatten();
@@ -192,9 +195,9 @@ async fn read_response<'a>(
         upstream,
         link,
     } = legs;
-    let bytes = read_final_head(legs, state).await?;
+    let bytes = read_final_head(legs, transit, state).await?;
     let holds = link.holds_responses();
-    if !holds {
+    if !holds && !transit.chain.may_propose() {
         state.is_yielding.set(true);
         step_aside(client).await;
     }
@@ -239,8 +242,8 @@ async fn read_response<'a>(
 }
 
 /// Passes on interim responses as they come, and returns the head that follows them. Unless the link
-/// holds responses, that is passed on too, with whatever came with it.
-async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
+/// holds responses, that is passed on too, and so is what came with it unless that may be a proposal.
+async fn read_final_head(legs: &Legs, transit: &Transit<'_>, state: &State) -> Result<Bytes, Stop> {
     let Legs {
         client,
         upstream,
@@ -252,9 +255,16 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
     let mut memory = HeadMemory::default();
     poll_fn(|cx| {
         loop {
-            if !holds {
+            // The request may have been read only since the last poll.
+            let parses_first = !upstream.input().is_empty() && transit.chain.may_propose();
+            if !holds && !parses_first {
                 upstream.send_ahead(client, usize::MAX);
             }
+            let pass = |most| {
+                if !holds && parses_first {
+                    upstream.pass(client, most);
+                }
+            };
             // Some servers add a line end to the response before, and clients skip it.
             let blank = upstream
                 .input()
@@ -262,9 +272,14 @@ async fn read_final_head(legs: &Legs, state: &State) -> Result<Bytes, Stop> {
                 .take_while(|byte| matches!(byte, b'\r' | b'\n'))
                 .count();
             if blank > 0 {
+                pass(blank);
                 upstream.take(blank);
             }
             let sniffed = sniffer.sniff(&upstream.input());
+            pass(match sniffed {
+                Sniffed::Head(length) if length <= limit => length,
+                _ => usize::MAX,
+            });
             match sniffed {
                 Sniffed::Head(length) if length <= limit => {
                     let bytes = upstream.take(length);

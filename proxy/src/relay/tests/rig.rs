@@ -16,7 +16,7 @@ use crate::limits::{Limits, Timeouts};
 use crate::net::{Accepted, Directory, Finding, Network, Route};
 use crate::pipeline::{Exchange, Message, Mode, Needs, Pipeline, Plugin, Request, Stage, Verdict};
 use crate::relay::{Relay, Settings};
-use crate::session::{Direction, End, Event, Peers, Sink, Workload};
+use crate::session::{Direction, End, Event, Peers, SessionSettings, Sink, Workload};
 use crate::tls::Interception;
 
 /// Use it in a `#[tokio::test(flavor = "local", start_paused = true)]`.
@@ -86,6 +86,7 @@ impl Rig {
             pipeline: Arc::new(pipeline),
             timeouts: Timeouts::default(),
             limits,
+            sessions: SessionSettings::default(),
             events: events.clone(),
             threads: NonZeroUsize::MIN,
             tls: tls.map(Arc::new),

@@ -1,0 +1,124 @@
+//! The store as the relay's threads share it.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use super::book::Book;
+use super::store::Store;
+use super::{Events, Retired, SessionSettings, Workload};
+
+/// The sessions of all workloads.
+pub(crate) struct Sessions {
+    store: Mutex<Store>,
+    /// Each book's workload, as the way in has it: once that is gone, no more traffic can come.
+    workloads: Mutex<Vec<(Weak<Workload>, u64)>>,
+    settings: SessionSettings,
+    events: Events,
+}
+
+impl Sessions {
+    pub(crate) fn new(settings: SessionSettings, events: Events) -> Arc<Self> {
+        Arc::new(Self {
+            store: Mutex::new(Store::new(settings.clone())),
+            workloads: Mutex::default(),
+            settings,
+            events,
+        })
+    }
+
+    /// Begins a workload's sessions. They end when the last reference to `workload` has gone.
+    pub(crate) fn ledger(self: &Arc<Self>, workload: &Arc<Workload>) -> Arc<Ledger> {
+        let copy = Arc::new(Workload::clone(workload));
+        let mut book = Book::new(copy.clone(), self.events.clone(), now());
+        book.serves = self.settings.expects_callers;
+        let number = lock(&self.store).open(book);
+        lock(&self.workloads).push((Arc::downgrade(workload), number));
+        Arc::new(Ledger {
+            workload: copy,
+            sessions: self.clone(),
+            number,
+            serves: AtomicBool::new(self.settings.expects_callers),
+            converses: AtomicBool::new(false),
+        })
+    }
+
+    /// Ends what is idle or gone, for as long as it is polled.
+    pub(crate) async fn tend(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(SWEEP).await;
+            lock(&self.workloads).retain(|(workload, number)| {
+                let is_there = workload.strong_count() > 0;
+                match is_there {
+                    true => lock(&self.store).sweep(*number, now()),
+                    false => lock(&self.store).close(*number, Retired::Detached),
+                }
+                is_there
+            });
+        }
+    }
+
+    /// Ends every session, and logs all totals.
+    pub(crate) fn close(&self) {
+        for (_, number) in lock(&self.workloads).drain(..) {
+            lock(&self.store).close(number, Retired::Shutdown);
+        }
+    }
+}
+
+/// One workload's way to its sessions.
+pub(crate) struct Ledger {
+    /// What its events are to refer to, since those that are kept must not keep the original alive.
+    pub(crate) workload: Arc<Workload>,
+    sessions: Arc<Sessions>,
+    number: u64,
+    /// What the book last said, so that a call that cannot join a session needs no lock to know it.
+    serves: AtomicBool,
+    converses: AtomicBool,
+}
+
+impl Ledger {
+    /// Whether the workload has an inbound side.
+    pub(crate) fn serves(&self) -> bool {
+        self.serves.load(SeqCst)
+    }
+
+    /// Whether there may be a session that a call could join without naming it.
+    pub(super) fn has_sessions(&self) -> bool {
+        self.serves() || self.converses.load(SeqCst)
+    }
+
+    pub(super) fn settings(&self) -> &SessionSettings {
+        &self.sessions.settings
+    }
+
+    /// Gives the default once the workload's sessions have ended.
+    pub(super) fn with<T: Default>(&self, act: impl FnOnce(&mut Book, Instant) -> T) -> T {
+        let now = now();
+        let act = |book: &mut Book| {
+            let result = act(book, now);
+            for (flag, value) in [
+                (&self.serves, book.serves),
+                (&self.converses, !book.ids.is_empty()),
+            ] {
+                if flag.load(SeqCst) != value {
+                    flag.store(value, SeqCst);
+                }
+            }
+            result
+        };
+        let result = lock(&self.sessions.store).with(self.number, act);
+        result.unwrap_or_default()
+    }
+}
+
+/// By the runtime's clock, which tests can move.
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+const SWEEP: Duration = Duration::from_secs(1);

@@ -1,0 +1,91 @@
+//! What a session, or a workload, has done so far.
+
+use super::{Call, End, Mcp, Outcome, Protocol, Usage};
+
+/// Counts of the exchanges that have ended.
+#[derive(Debug, Default)]
+pub(crate) struct Totals {
+    pub(crate) calls: u64,
+    pub(crate) errors: u64,
+    /// By model, in the order of first use.
+    pub(crate) tokens: Vec<(String, Usage)>,
+}
+
+impl Totals {
+    pub(super) fn count(&mut self, call: &Call, outcome: &Outcome) {
+        self.calls += 1;
+        self.errors += u64::from(has_failed(call, outcome));
+        if let Some(Protocol::Inference(inference)) = &call.protocol
+            && let Some(usage) = inference.usage
+        {
+            self.spend(inference.model().unwrap_or(OTHER), usage);
+        }
+    }
+
+    pub(super) fn absorb(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.errors += other.errors;
+        for (model, usage) in &other.tokens {
+            self.spend(model, *usage);
+        }
+    }
+
+    /// The tokens of all models together.
+    pub(crate) fn usage(&self) -> Usage {
+        let each = self.tokens.iter().map(|(_, usage)| *usage);
+        each.fold(Usage::default(), sum)
+    }
+
+    fn spend(&mut self, model: &str, usage: Usage) {
+        match self.tokens.iter().position(|(known, _)| known == model) {
+            Some(known) => self.tokens[known].1 = sum(self.tokens[known].1, usage),
+            None if self.tokens.len() >= MAX_MODELS && model != OTHER => self.spend(OTHER, usage),
+            None => self.tokens.push((model.to_owned(), usage)),
+        }
+    }
+}
+
+/// What the store's bounds have cost a workload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Evicted {
+    pub(crate) sessions: u64,
+    pub(crate) events: u64,
+}
+
+fn has_failed(call: &Call, outcome: &Outcome) -> bool {
+    let is_failure = |mcp: &Mcp| mcp.error.is_some() || mcp.is_error == Some(true);
+    let reports_failure = match &call.protocol {
+        Some(Protocol::Mcp(mcp)) => is_failure(mcp) || mcp.batch.iter().any(is_failure),
+        Some(Protocol::A2a(a2a)) => {
+            a2a.error.is_some() || matches!(a2a.state(), Some("failed" | "rejected"))
+        }
+        Some(Protocol::Inference(inference)) => inference.error.is_some(),
+        None => false,
+    };
+    // Clients hang up on a stream as a matter of course.
+    let is_cut = !matches!(
+        outcome.end,
+        End::Complete | End::ClientDisconnected | End::Shutdown
+    );
+    reports_failure || is_cut || outcome.status >= Some(400)
+}
+
+/// A count that no call gave stays absent.
+fn sum(one: Usage, other: Usage) -> Usage {
+    let add = |one: Option<u64>, other: Option<u64>| match (one, other) {
+        (Some(one), Some(other)) => Some(one.saturating_add(other)),
+        _ => one.or(other),
+    };
+    Usage {
+        input_tokens: add(one.input_tokens, other.input_tokens),
+        output_tokens: add(one.output_tokens, other.output_tokens),
+        cache_read_tokens: add(one.cache_read_tokens, other.cache_read_tokens),
+        cache_write_tokens: add(one.cache_write_tokens, other.cache_write_tokens),
+        reasoning_tokens: add(one.reasoning_tokens, other.reasoning_tokens),
+    }
+}
+
+/// Traffic chooses the names.
+const MAX_MODELS: usize = 32;
+/// Stands for the models past those, and for one that is not named.
+const OTHER: &str = "other";
