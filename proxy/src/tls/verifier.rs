@@ -8,6 +8,7 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use x509_parser::x509::X509Version;
 
 use super::issuer::parse;
 use super::pem::{DAMAGED, PemFile};
@@ -21,7 +22,7 @@ use crate::error::Error;
 #[derive(Debug)]
 pub(super) struct Verifier {
     roots: RootCertStore,
-    /// Those of `tls.upstream_ca`.
+    /// Those of `tls.upstream_ca`, and those of the system's that are no CA's.
     listed: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -35,7 +36,7 @@ impl Verifier {
             tracing::warn!("cannot read some of the system's root certificates: {error}");
         }
         let verifier = Self::new(system.certs, listed);
-        if verifier.roots.is_empty() {
+        if verifier.roots.is_empty() && verifier.listed.is_empty() {
             return Err(Error::new(
                 "cannot verify any server: this system has no root certificates",
             )
@@ -46,10 +47,13 @@ impl Verifier {
 
     pub(super) fn new(
         system: Vec<CertificateDer<'static>>,
-        listed: Vec<CertificateDer<'static>>,
+        mut listed: Vec<CertificateDer<'static>>,
     ) -> Self {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(system.into_iter().chain(listed.iter().cloned()));
+        roots.add_parsable_certificates(listed.iter().filter(|der| may_issue(der)).cloned());
+        let (issuers, servers): (Vec<_>, _) = system.into_iter().partition(may_issue);
+        roots.add_parsable_certificates(issuers);
+        listed.extend(servers);
         Self {
             roots,
             listed,
@@ -119,6 +123,19 @@ pub(super) fn read_listed(files: &[PathBuf]) -> Result<Vec<CertificateDer<'stati
             "name a file of PEM certificates, which `openssl x509 -in FILE` makes of a DER one; a \
              relative path starts at the config's directory",
         )
+    })
+}
+
+/// webpki lets any root sign for every name, even one that is only a server's own certificate.
+fn may_issue(der: &CertificateDer<'_>) -> bool {
+    parse(der).is_none_or(|certificate| match certificate.basic_constraints() {
+        Ok(Some(constraints)) => constraints.value.ca,
+        // OpenSSL accepts these older kinds of root too.
+        Ok(None) => {
+            certificate.version() == X509Version::V1
+                || matches!(certificate.key_usage(), Ok(Some(usage)) if usage.value.key_cert_sign())
+        }
+        Err(_) => false,
     })
 }
 

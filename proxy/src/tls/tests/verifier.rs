@@ -42,6 +42,21 @@ fn a_server_may_present_a_listed_ca_certificate_as_its_own() {
 }
 
 #[test]
+fn a_trusted_certificate_that_is_no_cas_vouches_only_for_itself() {
+    let files = Files::new();
+    for constraints in ["-addext basicConstraints=CA:FALSE", ""] {
+        files.certify("one", &format!("{NAMES} {constraints}"));
+        let one = || read_listed(&[files.path("one.crt")]).unwrap();
+        for verifier in [Verifier::new(one(), vec![]), Verifier::new(vec![], one())] {
+            files.write("server.crt", files.read("one.crt"));
+            assert_needs_name_and_date(&files, &verifier);
+            files.certify("server", &format!("{NAMES} -CA one.crt -CAkey one.key"));
+            assert_fails(verify(&files, &verifier, "a.test", 0), &["UnknownIssuer"]);
+        }
+    }
+}
+
+#[test]
 fn no_certificate_of_a_bundle_is_skipped_in_silence() {
     let files = Files::new();
     files.certify("root", CA);
