@@ -1,6 +1,7 @@
 //! What is refused, and files that are not what their names say.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use serde_json::json;
@@ -12,7 +13,8 @@ use crate::{DEBIAN, Idler, Stage, copies, link, read};
 fn only_regular_bundles_inside_the_root_are_taken() {
     let stage = Stage::create();
     let (public, outside) = (stage.pki.read("public.pem"), stage.pki.path("origin.pem"));
-    let names = "fifo device huge secret keyed directory loop absolute climbing magic proc/version";
+    let names = "fifo device huge secret keyed directory scratch loop absolute climbing magic \
+        proc/version";
     let container = stage.container(|root, spec| {
         let mode = Mode::from_bits_truncate(0o644);
         mknod(&root.join("fifo"), SFlag::S_IFIFO, mode, 0).unwrap();
@@ -27,6 +29,8 @@ fn only_regular_bundles_inside_the_root_are_taken() {
             public.clone() + &stage.pki.read("server.key"),
         );
         put(root, "directory/a.pem", &public);
+        put(root, "scratch/00000000.0", &public);
+        fs::set_permissions(root.join("scratch"), Permissions::from_mode(0o1777)).unwrap();
         link(root, "loop", "loop");
         link(root, "absolute", &outside);
         link(root, "climbing", &format!("../../../../../..{outside}"));
@@ -47,6 +51,7 @@ fn only_regular_bundles_inside_the_root_are_taken() {
         ("/secret", "no certificate bundle"),
         ("/keyed", "no certificate bundle"),
         ("/directory", "no hashed directory"),
+        ("/scratch", "every user can write"),
         ("/proc/version", "it is on \"proc\""),
     ] {
         let warning = weir.diagnostic(&format!("not injected into {path:?}"));
@@ -54,6 +59,20 @@ fn only_regular_bundles_inside_the_root_are_taken() {
     }
     assert!(weir.stop().success());
     assert!(!weir.diagnostics().contains("origin.pem"));
+}
+
+#[test]
+fn an_argument_that_names_a_kernel_interface_is_not_read() {
+    let (stage, cgroup) = (Stage::create(), Cgroup::create());
+    // Reading a message queue shows in its time of access, and harms nothing.
+    let queues = stage.pki.path("queues");
+    let script = r#"mkdir "$0"; mount -t mqueue none "$0"; touch -d @1 "$0/one"
+        exec bash -c 'exec -a "$0" sleep 600' "$0/one""#;
+    let mut command = cgroup.command(&stage.host, "unshare");
+    let workload = Idler::start(command.args(["--mount", "--ipc", "sh", "-ec", script, &queues]));
+    let _weir = stage.weir("--cgroup", cgroup.as_str());
+    let queue = fs::metadata(format!("/proc/{}/root{queues}/one", workload.pid()));
+    assert_eq!(queue.unwrap().atime(), 1);
 }
 
 #[test]

@@ -126,6 +126,10 @@ impl Reader<'_> {
 }
 
 impl Access {
+    pub(super) fn lets_all_write(&self) -> bool {
+        self.mode & 0o002 != 0
+    }
+
     fn of(file: &File) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let mut attributes = Vec::new();

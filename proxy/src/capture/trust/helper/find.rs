@@ -35,8 +35,8 @@ pub(super) fn named(program: &Program) -> impl Iterator<Item = PathBuf> {
 }
 
 /// The bundles of each Python that a program is, names, or would find.
-pub(super) fn python(root: &Root<'_>, program: &Program) -> Vec<PathBuf> {
-    let files = files(root, program);
+pub(super) fn python(root: &Root<'_>, program: &Program, mounts: &[Mount]) -> Vec<PathBuf> {
+    let files = files(root, program, mounts);
     let directories = files.iter().filter_map(|file| file.parent());
     let directories = unique(
         directories
@@ -112,7 +112,7 @@ pub(super) fn search(
 
 /// The files that a program runs or is given, and their interpreters. Each is there as it is named
 /// and as it really is, because a virtual environment's interpreter is a link out of it.
-fn files(root: &Root<'_>, program: &Program) -> Vec<PathBuf> {
+fn files(root: &Root<'_>, program: &Program, mounts: &[Mount]) -> Vec<PathBuf> {
     let locate = |name: &OsStr| {
         let on_path = program.paths("PATH").map(|directory| directory.join(name));
         let on_path = on_path.filter(|_| !name.as_bytes().contains(&b'/'));
@@ -122,7 +122,11 @@ fn files(root: &Root<'_>, program: &Program) -> Vec<PathBuf> {
     let names = program.arguments.iter().take(MAX_ARGUMENTS);
     let names = names.chain(&program.executable);
     let mut files: Vec<_> = names.filter_map(|name| locate(name)).flatten().collect();
-    for head in files.clone().iter().flat_map(|file| root.head(file)) {
+    for head in files
+        .clone()
+        .iter()
+        .flat_map(|file| root.head(file, mounts))
+    {
         let line = head.strip_prefix(b"#!").unwrap_or_default();
         let line = line.split(|&byte| byte == b'\n').next().unwrap_or_default();
         let words = line

@@ -68,15 +68,16 @@ fn work() -> io::Result<()> {
         label,
         seen: HashSet::new(),
     };
+    let mounts = namespace.mounts()?;
     // The likeliest come first: the program may be starting, and a later step may hang.
     for (root, programs) in &homes {
         visit.cover(root, find::system(root));
         for program in programs {
             visit.cover(root, find::named(program));
-            visit.cover(root, find::python(root, program));
+            visit.cover(root, find::python(root, program, &mounts));
         }
     }
-    let (mounts, deadline) = (namespace.mounts()?, Instant::now() + search);
+    let deadline = Instant::now() + search;
     for (root, programs) in &homes {
         visit.cover(root, find::search(root, programs, &mounts, deadline));
     }
@@ -117,6 +118,10 @@ impl Visit<'_> {
         let mut node = Node::read(self.namespace, original)?;
         let is_changed = match &mut node.contents {
             Contents::File(bundle) => append(bundle, self.certificate)?,
+            // Any user could name `/tmp`, and so make it read-only for the others.
+            Contents::Directory(_) if node.access.lets_all_write() => {
+                return Err(io::Error::other("every user can write to it"));
+            }
             Contents::Directory(_) => hashed::add(&mut node, self.certificate)?,
             Contents::Link(_) => false,
         };

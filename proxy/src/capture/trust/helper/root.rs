@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags, openat, openat2};
 use rustix::io::Errno;
 
-use super::namespace::Namespace;
+use super::namespace::{Namespace, mount_of};
 use crate::capture::host::Mount;
 
 /// What some of the workload's processes have as `/`.
@@ -57,17 +57,12 @@ impl<'a> Root<'a> {
         entries.map_while(Result::ok).take(MAX_ENTRIES)
     }
 
-    /// The start of a regular file.
-    pub(super) fn head(&self, path: &Path) -> io::Result<Vec<u8>> {
+    /// The start of a stored file. Reading one that the kernel makes up can have effects.
+    pub(super) fn head(&self, path: &Path, mounts: &[Mount]) -> io::Result<Vec<u8>> {
         let (file, mut head) = (self.resolve(path)?, Vec::new());
-        let metadata = file.metadata()?;
-        if metadata.is_file() {
-            // What the kernel makes up as it is read has a length of zero.
-            let length = metadata.len().min(256);
-            self.namespace
-                .reopen(&file)?
-                .take(length)
-                .read_to_end(&mut head)?;
+        if holds_files(mount_of(&file, mounts)?) && file.metadata()?.is_file() {
+            let file = self.namespace.reopen(&file)?;
+            file.take(256).read_to_end(&mut head)?;
         }
         Ok(head)
     }
