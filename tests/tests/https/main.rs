@@ -5,6 +5,7 @@ mod clients;
 mod exec;
 mod hostile;
 mod lifecycle;
+mod renegotiation;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -69,10 +70,11 @@ impl Stage {
     }
 }
 
-/// A process that has become `sleep`. Dropping it kills it.
+/// A process that waits. Dropping it kills it.
 struct Idler(Child);
 
 impl Idler {
+    /// Returns once it has become `sleep`.
     fn start(command: &mut Command) -> Self {
         let mut idler = Self(command.spawn().unwrap());
         wait_until("the workload idles", || {

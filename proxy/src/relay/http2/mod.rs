@@ -1,4 +1,4 @@
-//! Cleartext HTTP/2: one upstream connection for the client's, and a stream for each stream.
+//! HTTP/2: one upstream connection for the client's, and a stream for each stream.
 //!
 //! It uses `h2`, hyper's own HTTP/2, directly: a proxy needs its flow control and reset codes.
 

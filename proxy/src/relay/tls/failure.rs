@@ -16,7 +16,7 @@ pub(super) enum Failure {
     UpstreamSilent,
     ClientSilent,
     /// Before it was answered.
-    ClientReset,
+    ClientLeft,
     Own(Error),
 }
 
@@ -33,7 +33,9 @@ impl Failure {
             Self::Client => "the client closed during the TLS handshake".to_owned(),
             Self::UpstreamSilent => "upstream's TLS handshake timed out".to_owned(),
             Self::ClientSilent => "the client's TLS handshake timed out".to_owned(),
-            Self::ClientReset => "reset by the client".to_owned(),
+            Self::ClientLeft => {
+                "the client left while upstream's TLS handshake was awaited".to_owned()
+            }
             Self::Own(error) => format!("cannot intercept: {error}"),
         }
     }
@@ -72,9 +74,11 @@ pub(in crate::relay) fn explain(client: &Wire, upstream: &Wire, closed: &mut Clo
         return;
     };
     let of_client = || blame_client(&*client.tls()?, client.has_left_first());
-    let of_upstream = || Some(blame_upstream(to_upstream.error.as_ref()?, &to_upstream));
-    let of_request = || to_upstream.was_asked_for_identity.then(wants_identity);
-    if let Some((reason, help)) = of_upstream().or_else(of_client).or_else(of_request) {
+    // A server that has gone on to speak may only have offered to take a certificate.
+    let is_unexplained = closed.reason.is_none() || !to_upstream.has_spoken;
+    let of_request = || (to_upstream.was_asked_for_identity && is_unexplained).then(wants_identity);
+    let blame = blame_upstream(&to_upstream).or_else(of_client);
+    if let Some((reason, help)) = blame.or_else(of_request) {
         if help == Some(TRUST) {
             closed.outcome = Carried::Failed;
         }
@@ -86,8 +90,11 @@ pub(in crate::relay) fn explain(client: &Wire, upstream: &Wire, closed: &mut Clo
 /// A reason, and the fix if there is one.
 type Blame = (String, Option<&'static str>);
 
-fn blame_upstream(error: &Error, session: &Session) -> Blame {
-    match error {
+fn blame_upstream(session: &Session) -> Option<Blame> {
+    if session.was_asked_to_renegotiate {
+        return Some(renegotiates("upstream"));
+    }
+    Some(match session.error.as_ref()? {
         Error::InvalidCertificate(CertificateError::UnknownIssuer) => (
             "upstream's certificate is from a CA that Weir does not trust".to_owned(),
             Some("add that CA to tls.upstream_ca, or the host to tls.bypass"),
@@ -103,7 +110,12 @@ fn blame_upstream(error: &Error, session: &Session) -> Blame {
             format!("TLS with upstream failed: {error}"),
             (!session.is_established()).then_some(BYPASS),
         ),
-    }
+    })
+}
+
+fn renegotiates(peer: &str) -> Blame {
+    let reason = format!("{peer} asked to renegotiate TLS, which Weir refuses");
+    (reason, Some(BYPASS))
 }
 
 fn wants_identity() -> Blame {
@@ -113,7 +125,9 @@ fn wants_identity() -> Blame {
 }
 
 fn blame_client(session: &Session, has_left_first: bool) -> Option<Blame> {
+    let is_wordless = !session.has_spoken && !session.is_closed;
     match &session.error {
+        _ if session.was_asked_to_renegotiate => Some(renegotiates("the client")),
         Some(Error::AlertReceived(alert)) if REJECTIONS.contains(alert) && !session.has_spoken => {
             let reason = format!("the client rejected our certificate ({alert:?})");
             Some((reason, Some(TRUST)))
@@ -123,7 +137,7 @@ fn blame_client(session: &Session, has_left_first: bool) -> Option<Blame> {
             (!session.is_established()).then_some(BYPASS),
         )),
         // Some clients, such as Node, verify after the handshake, and send no alert.
-        None if has_left_first && !session.has_spoken && !session.is_closed => {
+        None if has_left_first && is_wordless && !session.is_resumed() => {
             let reason = "the client rejected our certificate, it seems: it left without a word";
             Some((reason.to_owned(), Some(TRUST)))
         }

@@ -13,6 +13,11 @@ pub(crate) struct Hello {
 }
 
 impl Hello {
+    /// Whether `bytes` begin as a hello does.
+    pub(super) fn begins(bytes: &[u8]) -> bool {
+        matches!(bytes, [HANDSHAKE, 3, ..])
+    }
+
     /// The hello in a client's first bytes. Pending while they are part of one.
     pub(crate) fn read(bytes: &[u8]) -> Poll<Option<Self>> {
         let mut records = Reader(bytes);

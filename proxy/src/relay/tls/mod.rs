@@ -44,6 +44,10 @@ pub(super) async fn open(legs: &Legs) -> Opened {
         return Opened::Untouched;
     }
     let Some(hello) = read_hello(legs).await else {
+        // It may be for a listed host, and a server may read what Weir cannot.
+        if link.interception().is_some() && Hello::begins(&legs.client.input()) {
+            link.note("its TLS hello could not be read, so it was not intercepted");
+        }
         return Opened::Untouched;
     };
     link.closed.borrow_mut().sni.clone_from(&hello.name);
@@ -168,9 +172,19 @@ async fn secure_upstream<'a>(
         done = timeout(patience, handshake(upstream)) => {
             done.map_err(|_| Failure::UpstreamSilent)?.ok_or(Failure::Upstream)?;
         }
-        () = client.failed() => return Err(Failure::ClientReset),
+        () = leaves(client) => return Err(Failure::ClientLeft),
     }
     Ok(configs)
+}
+
+/// Resolves if the client gives up. One that is answered after that would seem to reject the answer.
+async fn leaves(client: &Wire) {
+    while client.input().len() < ENOUGH {
+        if poll_fn(|cx| client.poll_read(cx, ENOUGH)).await.is_err() {
+            return;
+        }
+    }
+    client.failed().await;
 }
 
 /// `None` if it fails. The wire and its session then say how.

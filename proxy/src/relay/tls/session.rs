@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 
 use bytes::{BufMut, BytesMut};
-use rustls::{Connection, Error};
+use rustls::{Connection, Error, HandshakeKind};
 
 use super::configs::WAS_ASKED_FOR_IDENTITY;
 use crate::relay::wire::Ending;
@@ -20,6 +20,7 @@ pub(in crate::relay) struct Session {
     /// The peer has sent plain text.
     pub(super) has_spoken: bool,
     pub(super) was_asked_for_identity: bool,
+    pub(super) was_asked_to_renegotiate: bool,
 }
 
 impl Session {
@@ -33,11 +34,22 @@ impl Session {
             is_closed: false,
             has_spoken: false,
             was_asked_for_identity: false,
+            was_asked_to_renegotiate: false,
         }
     }
 
     pub(super) fn is_established(&self) -> bool {
         !self.connection.is_handshaking()
+    }
+
+    /// The peer was sent no certificate.
+    pub(super) fn is_resumed(&self) -> bool {
+        self.connection.handshake_kind() == Some(HandshakeKind::Resumed)
+    }
+
+    /// Whether the peer is waiting for a refusal that is not yet sealed.
+    pub(in crate::relay) fn owes_refusal(&self) -> bool {
+        self.was_asked_to_renegotiate && self.connection.wants_write()
     }
 
     /// The outcome of ALPN.
@@ -54,6 +66,7 @@ impl Session {
     /// Takes bytes from the socket, and adds what they complete to `input`.
     pub(in crate::relay) fn open(&mut self, mut records: &[u8], input: &mut BytesMut) {
         let had = input.len();
+        let was_at_rest = self.is_established() && !self.connection.wants_write();
         while !records.is_empty() && self.ending().is_none() {
             let processed = match self.connection.read_tls(&mut records) {
                 Ok(_) => self.connection.process_new_packets(),
@@ -76,6 +89,9 @@ impl Session {
         }
         self.has_spoken |= input.len() > had;
         self.was_asked_for_identity |= WAS_ASKED_FOR_IDENTITY.take();
+        // After the handshake, that is all that rustls answers by itself, short of an error.
+        self.was_asked_to_renegotiate |=
+            was_at_rest && self.connection.wants_write() && self.error.is_none();
         // rustls gives back the room for a large record only as it begins another read.
         let _ = self.connection.read_tls(&mut Nothing);
     }

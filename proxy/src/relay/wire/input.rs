@@ -131,6 +131,11 @@ impl Wire {
                 None if had == 0 => *input = BytesMut::from(&scratch[..count]),
                 None => input.extend_from_slice(&scratch[..count]),
             }
+            if self.tls().is_some_and(|session| session.owes_refusal()) {
+                self.seal();
+                // What is left wakes this task, and is flushed by whatever carries the connection.
+                let _ = self.poll_flush(cx);
+            }
             Poll::Ready(Ok(input.len() - had))
         })
     }

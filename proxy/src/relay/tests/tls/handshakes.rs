@@ -157,7 +157,23 @@ async fn what_only_begins_as_a_hello_is_tunnelled_in_the_end() {
     advance(2).await;
     server.expect([22, 3]).await;
     server.pass(&mut client, "answer").await;
+    drop((client, server));
+    assert_eq!(scene.rig.event("connection").await["reason"], UNREAD);
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_hello_that_cannot_be_read_passes_with_a_reason() {
+    let scene = Scene::new();
+    let after_empty_record = [&[22, 3, 1, 0, 0], &hello(Some(HOST), 4000)[..]].concat();
+    for bytes in [hello(Some(HOST), 1), after_empty_record] {
+        let (mut client, mut server) = scene.rig.connect().await;
+        client.pass(&mut server, bytes).await;
+        drop((client, server));
+        assert_eq!(scene.rig.event("connection").await["reason"], UNREAD);
+    }
+}
+
+const UNREAD: &str = "its TLS hello could not be read, so it was not intercepted";
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn t5_a_client_that_rejects_us_is_reported_and_still_intercepted() {
@@ -208,7 +224,7 @@ async fn t5_a_client_that_verifies_after_the_handshake_is_reported() {
 async fn t5_a_demand_for_a_client_certificate_is_reported() {
     let mut scene = Scene::new();
     for version in [&TLS12, &TLS13] {
-        scene.require_client_certificate(version);
+        scene.ask_for_client_certificate(version, true);
         let (client, server) = scene.shake_hands().await;
         assert!(server.is_err());
         // In TLS 1.3, a client learns of it only as it reads.

@@ -64,12 +64,16 @@ impl Scene {
             .with_cert_resolver(self.server.cert_resolver.clone());
     }
 
-    pub(super) fn require_client_certificate(
+    pub(super) fn ask_for_client_certificate(
         &mut self,
         version: &'static SupportedProtocolVersion,
+        is_required: bool,
     ) {
         let roots = roots(&self.public.certificate()).into();
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider());
+        let mut verifier = WebPkiClientVerifier::builder_with_provider(roots, provider());
+        if !is_required {
+            verifier = verifier.allow_unauthenticated();
+        }
         self.server = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[version])
             .unwrap()
