@@ -36,6 +36,7 @@ pub(super) struct Attachment {
     /// Signalled when the kernel has seen a namespace that has no listener.
     stranger: Notify,
     is_sandboxed: Cell<bool>,
+    is_in_the_host: Cell<bool>,
     /// What steering has missed, and is yet to be reported.
     unsteered: Cell<Option<String>>,
 }
@@ -70,6 +71,7 @@ impl Attachment {
             trust: RefCell::default(),
             stranger: Notify::new(),
             is_sandboxed: Cell::new(false),
+            is_in_the_host: Cell::new(false),
             unsteered: Cell::new(None),
         };
         // A process that joins an empty cgroup is most often in Weir's own namespace. Listening there
@@ -82,7 +84,8 @@ impl Attachment {
             let reason = format!("cannot listen in its network namespace: {error}");
             attachment.target.refusal(reason)
         })?;
-        if attachment.sites.is_stuck_in_the_host() {
+        let namespaces = attachment.sites.namespaces();
+        if attachment.sites.is_in_the_host() && namespaces.iter().all(|it| it.is_the_hosts()) {
             return Err(attachment.target.refusal(IN_THE_HOST).help(
                 "give it a network namespace of its own, as a container has, or use --reverse",
             ));
@@ -112,6 +115,7 @@ impl Attachment {
         }
         self.look_for_older_connections();
         self.report_unsteered();
+        self.look_for_host();
     }
 
     pub(super) fn is_for(&self, target: &Target) -> bool {
@@ -204,9 +208,7 @@ impl Attachment {
                 .is_some()
             {
                 self.look_for_sandbox();
-                if self.sites.is_stuck_in_the_host() {
-                    self.uncovered(IN_THE_HOST);
-                }
+                self.look_for_host();
             }
             if last_tidy.elapsed() >= TICK {
                 last_tidy = Instant::now();
@@ -270,6 +272,13 @@ impl Attachment {
     fn report_unsteered(&self) {
         if let Some(reason) = self.unsteered.take() {
             self.uncovered(&reason);
+        }
+    }
+
+    fn look_for_host(&self) {
+        let was_in_the_host = self.is_in_the_host.replace(self.sites.is_in_the_host());
+        if self.is_in_the_host.get() && !was_in_the_host {
+            self.uncovered(IN_THE_HOST);
         }
     }
 

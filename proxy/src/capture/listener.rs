@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use socket2::Domain;
 use weir_common::{Flow, Origin, Site};
@@ -180,21 +180,8 @@ impl Inner {
             source: source.into(),
         };
         let Some(origin) = self.context.maps.take_flow(self.slot, &flow) else {
-            // A reset, so that the client cannot take it for an empty answer.
-            let _ = client.set_linger(Some(Duration::ZERO));
-            let peers = Peers {
-                workload: Arc::clone(&self.workload),
-                direction: Direction::Outbound,
-                source,
-                destination: port.address,
-                pid: None,
-                process: None,
-            };
-            self.report(
-                &peers,
-                Carried::Refused,
-                "it was made straight to Weir's listener",
-            );
+            let (workload, events) = (Arc::clone(&self.workload), &self.context.events);
+            port.turn_away(client, source, workload, Direction::Outbound, events);
             return Ok(false);
         };
         let is_inbound =
@@ -222,21 +209,14 @@ impl Inner {
 
     fn lose(&self, flow: &Flow) {
         if let Some(origin) = self.context.maps.take_flow(self.slot, flow) {
-            self.report(
-                &self.peers(flow, &origin),
-                Carried::Failed,
-                "it ended before Weir could accept it",
-            );
+            let closed = Closed {
+                outcome: Carried::Failed,
+                reason: Some("it ended before Weir could accept it".to_owned()),
+                ..Closed::default()
+            };
+            let peers = self.peers(flow, &origin);
+            self.context.events.emit(Event::Connection(&peers, &closed));
         }
-    }
-
-    fn report(&self, peers: &Peers, outcome: Carried, reason: &str) {
-        let closed = Closed {
-            outcome,
-            reason: Some(reason.to_owned()),
-            ..Closed::default()
-        };
-        self.context.events.emit(Event::Connection(peers, &closed));
     }
 
     async fn follow_routes(self: Rc<Self>, changes: Changes) {

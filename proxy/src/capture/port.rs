@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::libc;
@@ -16,6 +17,7 @@ use super::namespace::Namespace;
 use super::readiness;
 use crate::listeners::Listening;
 use crate::net::UNSENT;
+use crate::session::{Carried, Closed, Direction, Event, Events, Peers, Workload};
 
 pub(super) struct Port {
     socket: AsyncFd<Socket>,
@@ -50,6 +52,33 @@ impl Port {
         let (client, source) = (self.socket()).accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
         let source = source.as_socket().ok_or(io::ErrorKind::ConnectionAborted)?;
         Ok((client, source))
+    }
+
+    /// Ends a connection that the kernel's programs did not send here, and logs it.
+    pub(super) fn turn_away(
+        &self,
+        client: Socket,
+        source: SocketAddr,
+        workload: Arc<Workload>,
+        direction: Direction,
+        events: &Events,
+    ) {
+        // A reset, so that the client cannot take it for an empty answer.
+        let _ = client.set_linger(Some(Duration::ZERO));
+        let peers = Peers {
+            workload,
+            direction,
+            source,
+            destination: self.address,
+            pid: None,
+            process: None,
+        };
+        let closed = Closed {
+            outcome: Carried::Refused,
+            reason: Some("it was made straight to Weir's listener".to_owned()),
+            ..Closed::default()
+        };
+        events.emit(Event::Connection(&peers, &closed));
     }
 
     /// Calls `accept` for each connection that comes. That says whether it knows the queue is empty.

@@ -11,7 +11,6 @@ use super::cgroup::{self, Cgroup};
 use super::inbound::{Member, Steering};
 use super::listener::Listener;
 use super::namespace::Namespace;
-use super::sockets::TcpSocket;
 use super::{Context, Target};
 use crate::session::Workload;
 
@@ -121,18 +120,21 @@ impl Sites {
         let Some(member) = &self.member else {
             return Ok(0);
         };
-        let is_older = |socket: &&TcpSocket| {
-            !socket.is_listening && member.ports.contains(&socket.local.port())
-        };
-        let mut older = 0;
+        let mut result = Ok(0);
         for site in self.by_inode.borrow_mut().values_mut() {
             let namespace = site.listener.namespace();
-            if site.steering.is_none() && !namespace.is_the_hosts() {
-                older += TcpSocket::all(namespace)?.iter().filter(is_older).count();
-                site.steering = Some(Steering::start(member, namespace, &self.context)?);
+            if site.steering.is_some() || namespace.is_the_hosts() {
+                continue;
+            }
+            match Steering::start(member, namespace, &self.context) {
+                Ok(steering) => {
+                    result = result.map(|older| older + steering.older_callers);
+                    site.steering = Some(steering);
+                }
+                Err(error) => result = Err(error),
             }
         }
-        Ok(older)
+        result
     }
 
     /// Lets new callers go direct.
@@ -142,15 +144,13 @@ impl Sites {
         }
     }
 
-    /// Whether it has inbound ports, and runs, and does so only where they cannot be steered.
-    pub(super) fn is_stuck_in_the_host(&self) -> bool {
-        let sites = self.by_inode.borrow();
-        let is_inhabited = |(inode, site): (&u64, &Site)| {
-            (site.witness).is_some_and(|thread| Namespace::inode_of(thread).ok() == Some(*inode))
+    /// Whether it has inbound ports, and a thread in a namespace where they may not be steered.
+    pub(super) fn is_in_the_host(&self) -> bool {
+        let is_there = |(&inode, site): (&u64, &Site)| {
+            site.listener.namespace().is_the_hosts()
+                && (site.witness).is_some_and(|it| Namespace::inode_of(it).ok() == Some(inode))
         };
-        self.member.is_some()
-            && (sites.values()).all(|site| site.listener.namespace().is_the_hosts())
-            && sites.iter().any(is_inhabited)
+        self.member.is_some() && self.by_inode.borrow().iter().any(is_there)
     }
 
     fn visit(&self, thread: u32, seen: &mut HashSet<u64>) -> io::Result<()> {

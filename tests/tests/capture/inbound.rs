@@ -46,7 +46,9 @@ fn where_no_app_listens_a_caller_is_refused_as_without_weir() {
     let scene = Scene::create();
     let (inside, outside) = (&scene.network.client, &scene.network.server);
     let is_refused = |from, address| {
-        call(from, address).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        // One that is steered is seen to its end, or Weir might yet take it to the next app.
+        let called = call(from, address).inspect(assert_reset);
+        called.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
     };
     let app = listen(&scene.agent, LOOPBACK_V4);
     let _weir = scene.weir(&[INBOUND]);
@@ -81,7 +83,7 @@ fn an_app_on_loopback_is_out_of_reach_even_before_weir_knows_of_it() {
 fn other_ports_and_weirs_own_listeners_lead_nowhere_new() {
     let scene = Scene::create();
     let _app = listen(&scene.agent, ANY_V4);
-    let _weir = scene.weir(&[INBOUND]);
+    let weir = scene.weir(&[INBOUND]);
     let other = scene.network.client.listen(V4);
     let caller = connect(&scene.network.server, other.local_addr().unwrap()).unwrap();
     assert!(!is_proxied(&caller, &other.accept().unwrap().0));
@@ -95,6 +97,8 @@ fn other_ports_and_weirs_own_listeners_lead_nowhere_new() {
             Ok(client) => assert_reset(&client),
             Err(error) => assert_eq!(error.kind(), ErrorKind::ConnectionReset),
         }
+        let event = weir.event_where("connection", |it| it["destination"] == address.to_string());
+        assert!(says(&event, "straight to Weir's listener"));
     }
 }
 

@@ -21,7 +21,7 @@ use crate::capture::programs::describe;
 use crate::capture::sockets::TcpSocket;
 use crate::capture::{Context, Task, syscall};
 use crate::net::Accepted;
-use crate::session::Peers;
+use crate::session::{Direction, Peers};
 
 pub(super) struct Entrance {
     _link: OwnedFd,
@@ -72,6 +72,14 @@ impl Entrance {
         let mut tasks: Vec<_> = (0..self.listeners.len()).map(accept).collect();
         tasks.push(Task::spawn(Rc::clone(self).follow_listeners()));
         tasks
+    }
+
+    /// How many callers are connected to those of the member's ports that are not steered yet.
+    pub(super) fn unseen_callers(&self, member: &Member) -> io::Result<usize> {
+        let ports = &member.ports - &self.ports();
+        let mut sockets = TcpSocket::all(&self.namespace)?;
+        sockets.retain(|socket| !socket.is_listening && ports.contains(&socket.local.port()));
+        Ok(sockets.len())
     }
 
     /// Starts steering the member's ports.
@@ -129,8 +137,13 @@ impl Entrance {
         let destination = client.local_addr()?.as_socket();
         let owner = destination.and_then(|destination| self.owner(destination.port(), listener));
         let Some((destination, owner)) = destination.zip(owner) else {
-            // It was made straight to the listener. A reset cannot be taken for an empty answer.
-            return client.set_linger(Some(Duration::ZERO));
+            let workload =
+                (self.owners.borrow().values().next()).map(|it| Arc::clone(&it.workload));
+            if let Some(workload) = workload {
+                let (direction, events) = (Direction::Inbound, &self.context.events);
+                listener.turn_away(client, source, workload, direction, events);
+            }
+            return Ok(());
         };
         (self.context.serve)(Accepted {
             client: TcpStream::from(client),

@@ -38,6 +38,8 @@ impl Entrances {
 pub(super) struct Steering {
     running: Rc<Running>,
     member: Arc<Member>,
+    /// How many were connected before it started.
+    pub(super) older_callers: usize,
 }
 
 impl Steering {
@@ -57,8 +59,11 @@ impl Steering {
             }
         };
         known.insert(namespace.inode, Rc::downgrade(&running));
-        let member = Arc::clone(member);
-        let steering = Self { running, member };
+        let steering = Self {
+            older_callers: running.entrance.unseen_callers(member)?,
+            member: Arc::clone(member),
+            running,
+        };
         steering.running.entrance.admit(&steering.member)?;
         Ok(steering)
     }
