@@ -153,6 +153,8 @@ fn a_sidecars_a2a_stream_goes_frame_by_frame_and_its_calls_are_the_same_workload
     );
     let outbound = weir.event_where("request", |event| event["direction"] == "outbound");
     assert_eq!(outbound["workload"], inbound["workload"]);
+    assert_eq!(outbound["attribution"], "sole_turn");
+    assert_eq!(outbound["session"], inbound["session"]);
 
     let recorded = include_str!("../../wire/a2a-1.0-jsonrpc-stream.response.http");
     let (head, body) = recorded.split_once("\r\n\r\n").unwrap();
