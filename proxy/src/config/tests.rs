@@ -26,6 +26,15 @@ fn every_key_is_read() {
         connections: 10_000,
     };
     assert_eq!((config.timeouts, config.limits), (timeouts, limits));
+    let sessions = SessionSettings {
+        idle: Duration::from_secs(7200),
+        max: 5,
+        events: 6,
+        memory: 7 << 20,
+        headers: vec![http::HeaderName::from_static("x-thread")],
+        expects_callers: false,
+    };
+    assert_eq!(config.sessions, sessions);
     assert_eq!(config.capture.loopback, [11434, 8080]);
     assert_eq!(config.capture.exclude.len(), 2);
     let tls = TlsConfig {
@@ -117,6 +126,8 @@ fn a_mistake_has_its_file_its_line_and_a_fix() {
         "weir.yaml, line 3: unknown key `frames`\n  help: did you mean `frame`?"
     );
     for (text, line, words) in [
+        ("sessions: {headers: [Mcp-Session-Id]}", 1, "no credential"),
+        ("sessions: {headers: ['a b']}", 1, "a header's name"),
         ("\ntimeout: {}", 2, "did you mean `timeouts`?"),
         ("tls:\n  intercept: ['a.test:443']", 2, "\"a.test\" matches"),
         ("tls:\n  intercept: [*.a.test]", 2, "quotes"),
@@ -379,6 +390,7 @@ impl Plugin for Needing {
 }
 
 const EVERY_KEY: &str = "\
+sessions: {idle: 2h, max: 5, events: 6, memory: 7MiB, headers: [X-Thread]}
 timeouts:
   connect: 500ms
   idle: 1.5h

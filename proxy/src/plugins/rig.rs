@@ -69,7 +69,7 @@ impl Rig {
 }
 
 /// An open exchange. Dropping it ends it.
-pub(crate) struct Talk(Chain);
+pub(crate) struct Talk(pub(crate) Chain);
 
 impl Talk {
     pub(crate) fn status(&self, status: u16) -> Claim {
@@ -104,7 +104,7 @@ impl Talk {
     }
 }
 
-fn peers(workload: &str) -> Peers {
+pub(crate) fn peers(workload: &str) -> Peers {
     Peers {
         workload: Arc::new(Workload {
             id: workload.to_owned(),
@@ -118,7 +118,7 @@ fn peers(workload: &str) -> Peers {
     }
 }
 
-pub(super) fn parsers() -> Vec<Stage> {
+pub(crate) fn parsers() -> Vec<Stage> {
     vec![
         Stage::new("mcp", Mode::Enforce, McpParser::default()),
         Stage::new("a2a", Mode::Enforce, A2aParser::default()),
@@ -190,7 +190,7 @@ impl Sink for Records {
     }
 }
 
-fn now<T, E>(dispatch: impl Future<Output = Result<T, E>>) -> T {
+pub(crate) fn now<T, E>(dispatch: impl Future<Output = Result<T, E>>) -> T {
     match pin!(dispatch).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(Ok(value)) => value,
         _ => unreachable!("parsers neither wait nor deny"),

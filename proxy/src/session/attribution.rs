@@ -168,7 +168,7 @@ impl Book {
 
     /// All that needs no search, strongest first.
     fn evidence(&self, clues: &Clues) -> Vec<(Owners, Attribution)> {
-        let marked = |mark| self.index.owners(mark).iter().copied();
+        let marked = |mark| self.index.suspects(mark).iter().copied();
         let names = [&clues.header, &clues.context].into_iter().flatten();
         let named = names.flat_map(|name| {
             let by_id = self.ids.get(&name.id(&self.workload.id)).copied();
@@ -227,7 +227,7 @@ impl Book {
             return Some((key, Attribution::Header));
         }
         if let Some(previous) = clues.previous
-            && let [key] = *self.index.owners(previous)
+            && let [key] = *self.index.suspects(previous)
         {
             let first = self.sessions[&Key::OWN].origin(previous);
             let key = first.map_or(key, |exchange| self.conversation(exchange, now));
@@ -237,10 +237,16 @@ impl Book {
         let mut owners = self.proposers(&clues.tools);
         for (_, callers) in clues.results.iter().map(|result| self.callers(result)) {
             let callers = distinct(callers.iter().copied());
-            match owners.len() {
-                0 => owners = callers,
-                1 => break,
-                _ => owners.retain(|key| callers.is_empty() || callers.binary_search(key).is_ok()),
+            if owners.is_empty() {
+                owners = callers;
+            } else if !callers.is_empty() {
+                owners.retain(|key| callers.binary_search(key).is_ok());
+                if owners.is_empty() {
+                    return None;
+                }
+            }
+            if owners.len() == 1 {
+                break;
             }
         }
         (owners.len() == 1).then(|| (owners[0], Attribution::ToolCall))
@@ -254,10 +260,11 @@ impl Book {
 
     fn proposers(&self, tools: &[ToolUse]) -> Owners {
         distinct(tools.iter().flat_map(|tool| {
-            let owners = distinct(self.index.owners(tool.arguments).iter().copied());
+            let owners = distinct(self.index.suspects(tool.arguments).iter().copied());
             owners.into_iter().filter(move |key| {
-                let mut proposals = self.sessions[key].proposals.iter();
-                proposals.any(|pending| pending.call.is_for(tool))
+                let fits = |pending: &Pending| pending.call.is_for(tool);
+                let session = self.sessions.get(key);
+                session.is_none_or(|session| session.proposals.iter().any(fits))
             })
         }))
     }
@@ -265,7 +272,7 @@ impl Book {
     /// The best mark that a result is known by, and the sessions that have it.
     fn callers(&self, result: &ToolResult) -> (Option<Digest>, &[Key]) {
         let marks = result.marks.into_iter().flatten();
-        let mut known = marks.map(|mark| (Some(mark), self.index.owners(mark)));
+        let mut known = marks.map(|mark| (Some(mark), self.index.suspects(mark)));
         let best = known.find(|(_, owners)| !owners.is_empty());
         best.unwrap_or_default()
     }

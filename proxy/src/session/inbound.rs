@@ -109,7 +109,7 @@ impl Book {
                 }
             });
         }
-        if progress.is_over && progress.task.is_some() {
+        if progress.is_over && progress.task.is_some() && self.turns.has_unattended() {
             let is_of_task = |turn: &Turn| {
                 turn.task == progress.task
                     && matches!(turn.phase, Phase::Working | Phase::Abandoned)

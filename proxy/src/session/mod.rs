@@ -18,6 +18,8 @@ mod settings;
 mod shared;
 mod store;
 mod strings;
+#[cfg(test)]
+mod tests;
 mod texts;
 mod totals;
 mod turns;

@@ -13,6 +13,8 @@ pub(super) struct Key(pub(super) u64);
 impl Key {
     /// The workload's own session. As the owner of evidence, it stands for someone unknown.
     pub(super) const OWN: Self = Self(0);
+    /// No session has it.
+    const NOBODY: Self = Self(u64::MAX);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -208,6 +210,14 @@ impl Index {
         self.0.get(&mark).map_or(&[], Vec::as_slice)
     }
 
+    /// Like [`owners`](Self::owners), but a crowd is given as two unknowns, to bound the work.
+    pub(super) fn suspects(&self, mark: Digest) -> &[Key] {
+        match self.owners(mark) {
+            crowd if crowd.len() > CROWD => &[Key::OWN, Key::NOBODY],
+            owners => owners,
+        }
+    }
+
     pub(super) fn insert(&mut self, mark: Digest, owner: Key) {
         self.0.entry(mark).or_default().push(owner);
     }
@@ -273,6 +283,7 @@ fn contents<const N: usize>(fields: [&Option<Content>; N]) -> usize {
     fields.into_iter().flatten().map(bytes).sum()
 }
 
+const CROWD: usize = 1024;
 /// With its entry in the index.
 const MARK_BYTES: usize = 128;
 /// A proposal, or a model's counts, with names of the greatest length.

@@ -182,10 +182,12 @@ impl Seat {
     fn aftermath(&self, call: &Call, outcome: &Outcome) -> Phase {
         // Clients hang up as soon as they have the last message of a stream.
         let (is_answered, has_task) = match &call.protocol {
-            Some(Protocol::A2a(a2a)) => (
-                self.is_answered || a2a.error.is_some(),
-                a2a.task_id.is_some(),
-            ),
+            Some(Protocol::A2a(a2a)) => {
+                // A stream may begin with the task as the turn before left it.
+                let has_resumed = matches!(a2a.state(), Some("submitted" | "working"));
+                let is_over = (self.is_answered && !has_resumed) || a2a.error.is_some();
+                (is_over, a2a.task_id.is_some())
+            }
             Some(Protocol::Mcp(mcp)) => {
                 let is_owed = mcp.method.is_some() && mcp.id.is_some() || !mcp.batch.is_empty();
                 let is_over = mcp.is_error.is_some() || mcp.error.is_some();

@@ -150,6 +150,11 @@ impl Turns {
         }
     }
 
+    /// Whether some turn goes on with no caller waiting.
+    pub(super) fn has_unattended(&self) -> bool {
+        self.phases[Phase::Working as usize] + self.phases[Phase::Abandoned as usize] > 0
+    }
+
     /// Whether evidence can join a call to this session.
     pub(super) fn is_open(&self, owner: Key) -> bool {
         self.count(owner, Phase::Attended) + self.count(owner, Phase::Working) > 0

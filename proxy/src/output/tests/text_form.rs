@@ -1,7 +1,8 @@
 use super::*;
 use crate::output::text::Text;
 use crate::session::{
-    A2a, Action, Carried, Closed, Content, End, Event, Failure, Inference, Ruling, Usage,
+    A2a, Action, Attribution, Carried, Closed, Content, End, Event, Failure, Inference, Retired,
+    Ruling, Totals, Usage,
 };
 
 #[test]
@@ -47,6 +48,35 @@ fn lines_are_aligned() {
 14:13:20.123  agent  #7    ← http       POST tools/mcp                    HTTP 200                        1.2 s
 14:13:20.123  agent        ~ tls        example.com:80                    tunnelled     ↑517 B ↓2.4 MB
 14:13:20.123  weir         * dropped    2 events that the log could not take
+";
+    assert_eq!(lines, expected, "\n{lines}");
+}
+
+#[test]
+fn a_line_shows_its_session() {
+    let mut tool = call(Some(Protocol::Mcp(tool_call())));
+    let context = "70d9c9a0-8ca5-4399-a448-b6e5728ecbe5";
+    tool.placement = Placement::new(context.into(), Attribution::ToolCall);
+    let workload = &tool.peers.workload;
+    let totals = Totals {
+        calls: 3,
+        errors: 1,
+        tokens: Vec::new(),
+    };
+    let lines = render(
+        false,
+        &[
+            Event::SessionRenamed(workload, "weir-turn-1", context),
+            Event::Request(&tool),
+            Event::Request(&call(None)),
+            Event::SessionEnded(workload, context, Retired::Idle, &totals),
+        ],
+    );
+    let expected = "\
+14:13:20.123  agent  70d9c9a0-…5728ecbe5        * renamed    weir-turn-1 is now 70d9c9a0-8ca5-4399-a448-b6e5728ecbe5
+14:13:20.123  agent  70d9c9a0-…5728ecbe5  #7    → mcp        tools/call add                    by tool call
+14:13:20.123  agent                       #7    → http       POST tools/mcp
+14:13:20.123  agent  70d9c9a0-…5728ecbe5        * ended      3 calls, 1 error                  idle
 ";
     assert_eq!(lines, expected, "\n{lines}");
 }

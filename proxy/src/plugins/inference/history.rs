@@ -41,7 +41,7 @@ pub(super) fn results(messages: Json<'_>) -> Vec<ToolResult> {
     let newest_first = history.results.iter().rev().enumerate();
     let fresh = history.results_seen - history.stale;
     newest_first
-        .filter_map(|(age, result)| history.identify(result, age < fresh))
+        .filter_map(|(age, &(id, call))| identify(id, call, age < fresh))
         .collect()
 }
 
@@ -67,7 +67,8 @@ pub(super) fn said(messages: Json<'_>) -> Option<Said> {
 #[derive(Default)]
 struct History<'a> {
     calls: VecDeque<Named<'a>>,
-    results: VecDeque<Named<'a>>,
+    /// The id that each quotes, and its call if the prompt repeats that.
+    results: VecDeque<(Json<'a>, Option<Named<'a>>)>,
     results_seen: usize,
     /// How many of those some other message has followed.
     stale: usize,
@@ -91,41 +92,46 @@ impl<'a> History<'a> {
             name: inner.name,
             arguments: inner.arguments,
         };
-        let (list, named) = if entry.function.is_object() {
-            (&mut self.calls, named(entry.function.shape()))
+        if entry.function.is_object() {
+            push(&mut self.calls, named(entry.function.shape()));
         } else if kind == "tool_use" || kind.ends_with("_call") {
-            (&mut self.calls, named(*entry))
+            push(&mut self.calls, named(*entry));
         } else if entry.response.is_object() {
-            self.results_seen += 1;
-            (&mut self.results, named(entry.response.shape()))
+            self.add_result(named(entry.response.shape()));
         } else if entry.call_id.is_string() || entry.role.is("tool") || entry.role.is("function") {
-            self.results_seen += 1;
-            (&mut self.results, named(*entry))
-        } else {
-            return;
-        };
-        if list.len() == LATEST {
-            list.pop_front();
+            self.add_result(named(*entry));
         }
-        list.push_back(named);
     }
 
-    fn identify(&self, result: &Named<'_>, is_fresh: bool) -> Option<ToolResult> {
-        let id = record::name(result.id);
-        let is_its_call = |call: &&Named<'_>| match &id {
-            Some(id) => call.id.is(id),
-            None => !result.name.is_some() || call.name.bytes() == result.name.bytes(),
+    /// Finds its call now, since a later one may have the same id.
+    fn add_result(&mut self, result: Named<'a>) {
+        let is_its_call = |call: &&Named<'_>| match result.id.is_string() {
+            true => call.id.bytes() == result.id.bytes(),
+            false => !result.name.is_some() || call.name.bytes() == result.name.bytes(),
         };
-        let Some(call) = self.calls.iter().rfind(is_its_call) else {
-            return Some(ToolResult::of_id(&id?, is_fresh));
-        };
-        let call = Proposal {
-            id: record::name(call.id),
-            name: record::name(call.name).unwrap_or_default(),
-            arguments: drafts::digest(call.arguments),
-        };
-        Some(ToolResult::of(&call, is_fresh))
+        let call = self.calls.iter().rfind(is_its_call).copied();
+        push(&mut self.results, (result.id, call));
+        self.results_seen += 1;
     }
+}
+
+fn identify(id: Json<'_>, call: Option<Named<'_>>, is_fresh: bool) -> Option<ToolResult> {
+    let Some(call) = call else {
+        return Some(ToolResult::of_id(&record::name(id)?, is_fresh));
+    };
+    let call = Proposal {
+        id: record::name(call.id),
+        name: record::name(call.name).unwrap_or_default(),
+        arguments: drafts::digest(call.arguments),
+    };
+    Some(ToolResult::of(&call, is_fresh))
+}
+
+fn push<T>(latest: &mut VecDeque<T>, item: T) {
+    if latest.len() == LATEST {
+        latest.pop_front();
+    }
+    latest.push_back(item);
 }
 
 /// More than models call at once.

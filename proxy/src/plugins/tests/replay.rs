@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::limits::Limits;
 use crate::pipeline::Pipeline;
 use crate::plugins::rig::parsers;
-use crate::relay::tests::{Rig, chunk};
+use crate::relay::tests::{Rig, reframed};
 
 /// The `message` events and the `response` event, when upstream sends `body` in chunks of `size`.
 pub(super) async fn replay(
@@ -15,25 +15,13 @@ pub(super) async fn replay(
     body: &[u8],
     size: usize,
 ) -> Value {
-    let is_kept = |line: &&str| {
-        let name = line.split(':').next().unwrap().to_ascii_lowercase();
-        !matches!(&*name, "" | "content-length" | "transfer-encoding")
-    };
-    let head: String = head
-        .lines()
-        .filter(is_kept)
-        .flat_map(|line| [line, "\r\n"])
-        .collect();
-    let mut response = (head + "transfer-encoding: chunked\r\n\r\n").into_bytes();
-    response.extend(body.chunks(size).flat_map(chunk).chain(chunk("")));
-
     let rig = Rig::with(
         Pipeline::new(parsers(), content).unwrap(),
         Limits::default(),
     );
     let (mut client, mut server) = rig.connect().await;
     client.pass(&mut server, request).await;
-    server.pass(&mut client, response).await;
+    server.pass(&mut client, reframed(head, body, size)).await;
     let response = rig.event("response").await;
     assert_eq!(response["end"], "complete");
     rig.events("message")

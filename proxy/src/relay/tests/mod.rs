@@ -15,7 +15,7 @@ mod streams;
 mod tls;
 mod tunnels;
 
-pub(crate) use self::peer::{Peer, chunk};
+pub(crate) use self::peer::{Peer, chunk, reframed};
 pub(crate) use self::rig::{Rig, advance, settle};
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: h\r\n\r\n";

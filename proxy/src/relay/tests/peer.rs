@@ -115,3 +115,19 @@ pub(crate) fn chunk(data: impl AsRef<[u8]>) -> Vec<u8> {
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(1000)]).into_owned()
 }
+
+/// A recorded response, with its body in chunks of `size`.
+pub(crate) fn reframed(head: &str, body: &[u8], size: usize) -> Vec<u8> {
+    let is_kept = |line: &&str| {
+        let name = line.split(':').next().unwrap().to_ascii_lowercase();
+        !matches!(&*name, "" | "content-length" | "transfer-encoding")
+    };
+    let head: String = head
+        .lines()
+        .filter(is_kept)
+        .flat_map(|line| [line, "\r\n"])
+        .collect();
+    let mut response = (head + "transfer-encoding: chunked\r\n\r\n").into_bytes();
+    response.extend(body.chunks(size).flat_map(chunk).chain(chunk("")));
+    response
+}

@@ -111,7 +111,14 @@ impl Rig {
         (client, self.accept().await)
     }
 
-    /// The same, with no relay between them.
+    /// A caller, and the workload that it reaches through the relay.
+    pub(crate) async fn connect_inbound(&self) -> (Peer, Peer) {
+        let (network, port) = (self.network.clone(), self.destination());
+        let caller = self.dial_in(network, port, &self.workload, Direction::Inbound);
+        (caller, self.accept().await)
+    }
+
+    /// A client and its server, with no relay between them.
     pub(super) async fn connect_directly(&self) -> (Peer, Peer) {
         let client = TcpStream::connect(self.back.local_addr().unwrap()).unwrap();
         (Peer::new(client), self.accept().await)
@@ -127,14 +134,24 @@ impl Rig {
 
     /// A client whose connection is handed to the relay, as capture would.
     pub(super) fn dial(&self, destination: SocketAddr, workload: &Arc<Workload>) -> Peer {
-        self.dial_in(self.network.clone(), destination, workload)
+        self.dial_in(
+            self.network.clone(),
+            destination,
+            workload,
+            Direction::Outbound,
+        )
     }
 
     /// A client of a forward listener at [`LISTENER`], for which these names have these addresses.
     pub(super) fn proxy_client(&self, names: &[(&'static str, &[SocketAddr])]) -> Peer {
         let names = names.iter().map(|(name, to)| (*name, to.to_vec()));
         let network = Arc::new(Names(Arc::new(names.collect())));
-        self.dial_in(network, LISTENER.parse().unwrap(), &self.workload)
+        self.dial_in(
+            network,
+            LISTENER.parse().unwrap(),
+            &self.workload,
+            Direction::Outbound,
+        )
     }
 
     fn dial_in(
@@ -142,6 +159,7 @@ impl Rig {
         network: Arc<dyn Network>,
         destination: SocketAddr,
         workload: &Arc<Workload>,
+        direction: Direction,
     ) -> Peer {
         let client = TcpStream::connect(self.front.local_addr().unwrap()).unwrap();
         let (accepted, source) = self.front.accept().unwrap();
@@ -152,7 +170,7 @@ impl Rig {
             .unwrap();
         let peers = Peers {
             workload: workload.clone(),
-            direction: Direction::Outbound,
+            direction,
             source,
             destination,
             pid: None,
