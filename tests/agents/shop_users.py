@@ -54,15 +54,16 @@ async def _user(url: str, number: int, scene: str) -> None:
             await _turn(client, QUESTIONS[1].format(1, 2), context)
         else:
             for turn in range(2):
-                await asyncio.sleep(chance.uniform(0, 0.5))
-                orders = (1000 + 10 * number + 3 * turn + index for index in range(3))
+                await asyncio.sleep(chance.uniform(0, 0.5 if scene == "crowd" else 4))
+                own = [1000 + 10 * number + 3 * turn + index for index in range(3)]
+                orders = own if scene == "crowd" else chance.sample(range(6), 3)
                 context = await _turn(client, chance.choice(QUESTIONS).format(*orders), context)
 
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url")
-    parser.add_argument("scene", choices=["crowd", "twins", "count"])
+    parser.add_argument("scene", choices=["crowd", "muddle", "twins", "count"])
     parser.add_argument("users", type=int)
     args = parser.parse_args()
     async with asyncio.timeout(300):

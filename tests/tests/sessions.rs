@@ -20,6 +20,13 @@ fn the_same_on_two_threads() {
     assert_attributed(&Run::of("crowd", 50, &["--threads=2"]));
 }
 
+/// Messages and tool calls repeat from user to user, and one's history holds another's message.
+#[test]
+fn users_who_ask_much_the_same_are_never_mistaken_for_each_other() {
+    let shares = assert_none_wrong(&Run::of("muddle", 50, &[]));
+    assert!(shares["none"] > 0 && shares["tool_call"] > 0, "{shares:?}");
+}
+
 #[test]
 fn identical_messages_from_two_users_are_no_evidence() {
     let run = Run::of("twins", 2, &[]);
@@ -47,6 +54,13 @@ fn an_a2a_stream_reaches_its_caller_frame_by_frame() {
 }
 
 fn assert_attributed(run: &Run) {
+    let shares = assert_none_wrong(run);
+    let unattributed = shares.get("none").copied().unwrap_or(0);
+    assert!(unattributed * 20 <= shares.values().sum(), "{shares:?}");
+}
+
+/// Returns how many calls have each `attribution`.
+fn assert_none_wrong(run: &Run) -> BTreeMap<String, usize> {
     let contexts = BTreeSet::from_iter(run.turns.iter().map(|turn| turn["context"].as_str()));
     assert_eq!((contexts.len(), run.turns.len()), (50, 100));
     assert_eq!(run.of_type("session_renamed").count(), 25);
@@ -55,7 +69,7 @@ fn assert_attributed(run: &Run) {
     let mut shares = BTreeMap::<_, usize>::new();
     for &(call, context) in &calls {
         let attribution = call["attribution"].as_str().unwrap();
-        *shares.entry(attribution).or_default() += 1;
+        *shares.entry(attribution.to_owned()).or_default() += 1;
         let expected = match attribution {
             "none" => &call["workload"]["id"],
             _ => context,
@@ -70,14 +84,13 @@ fn assert_attributed(run: &Run) {
         }
     }
     println!("{} calls: {shares:?}", calls.len());
-    let unattributed = shares.get("none").copied().unwrap_or(0);
-    assert!(unattributed * 20 <= calls.len(), "{shares:?}");
     assert!(!shares.contains_key("header"), "{shares:?}");
 
     let log = json!(run.events).to_string();
     for content in ["my order", "customer", "commandes", "shipped"] {
         assert!(!log.contains(content), "{content:?} is logged");
     }
+    shares
 }
 
 /// What the users saw, and what Weir did.
