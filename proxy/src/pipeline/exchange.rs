@@ -4,10 +4,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::Request;
+use super::{Findings, Proposal, Request};
 use crate::session::{
-    Asked, Attribution, Call, Event, Events, Outcome, Progress, Proposal, Protocol, Seat,
-    Uninspected,
+    self, Asked, Attribution, Call, Event, Events, Outcome, Progress, Protocol, Seat, Uninspected,
 };
 
 /// One request and its response: who is talking, and what earlier plugins have parsed.
@@ -21,6 +20,7 @@ pub struct Exchange {
     /// Set by a hook that could not read what it was given; the chain takes it after each hook.
     pub(super) malformed: bool,
     pub(super) updates: u8,
+    pub(super) findings: Option<Box<Findings>>,
 }
 
 impl Exchange {
@@ -101,6 +101,21 @@ impl Exchange {
         self.outcome.status
     }
 
+    /// The tool calls of a model's reply that the current message has completed.
+    pub(crate) fn proposals(&self) -> &[Proposal] {
+        self.findings.as_ref().map_or(&[], |found| &found.proposals)
+    }
+
+    /// The record of the current message of an MCP or A2A response.
+    pub(crate) fn frame(&self) -> Option<&Protocol> {
+        self.findings.as_ref()?.frame.as_ref()
+    }
+
+    /// Where a parser leaves those two, if any plugin needs them.
+    pub(crate) fn findings(&mut self) -> Option<&mut Findings> {
+        self.findings.as_deref_mut()
+    }
+
     /// Whether `--content` is on.
     pub(crate) fn records_content(&self) -> bool {
         self.content
@@ -138,7 +153,7 @@ impl Exchange {
     }
 
     /// Tells the session of a tool call that the model has proposed.
-    pub(crate) fn propose(&mut self, proposal: Proposal) {
+    pub(crate) fn propose(&mut self, proposal: session::Proposal) {
         self.seat.propose(proposal, &mut self.call);
     }
 

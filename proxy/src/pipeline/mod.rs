@@ -2,6 +2,7 @@
 
 mod chain;
 mod exchange;
+mod findings;
 mod message;
 mod plugin;
 mod run;
@@ -11,6 +12,7 @@ mod verdict;
 pub(crate) use chain::{Chain, EVERY_STAGE, Head, Judging};
 pub(crate) use exchange::Claim;
 pub use exchange::Exchange;
+pub(crate) use findings::{Findings, Proposal};
 pub use message::{Message, Request, Response};
 pub(crate) use plugin::Bodies;
 pub use plugin::{Needs, Plugin};

@@ -65,6 +65,7 @@ pub struct Needs {
     pub(crate) after: Vec<String>,
     /// It gives clues, so the session is settled only after its request hook.
     pub(crate) is_parser: bool,
+    pub(crate) tool_calls: bool,
 }
 
 impl Needs {
@@ -78,6 +79,13 @@ impl Needs {
         let mut needs = Self::new().json_bodies();
         needs.is_parser = true;
         needs
+    }
+
+    /// [`Exchange::proposals`] and [`Exchange::frame`], in the message hook. If the plugin enforces,
+    /// the frames of a tool call are held until it has seen the call whole.
+    pub(crate) fn tool_calls(mut self) -> Self {
+        self.tool_calls = true;
+        self.json_bodies()
     }
 
     /// Response messages, and request bodies that begin as a JSON object or array does.

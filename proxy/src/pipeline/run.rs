@@ -61,6 +61,7 @@ impl Run {
                 claim: Claim::None,
                 malformed: false,
                 updates: 0,
+                findings: pipeline.finds_calls.then(Box::default),
             },
             slots: Vec::with_capacity(pipeline.stages.len()),
             pipeline,

@@ -18,6 +18,8 @@ pub(crate) struct Pipeline {
     lingering: Mutex<JoinSet<()>>,
     /// The position after the last parser, where a request's session is settled.
     pub(super) parsed_at: usize,
+    /// Whether any plugin needs tool calls whole.
+    pub(super) finds_calls: bool,
     bodies: Bodies,
     enforces: bool,
     rewrites: bool,
@@ -65,6 +67,7 @@ impl Pipeline {
         let last_parser = stages.iter().rposition(|stage| stage.needs.is_parser);
         Ok(Self {
             parsed_at: last_parser.map_or(0, |position| position + 1),
+            finds_calls: stages.iter().any(|stage| stage.needs.tool_calls),
             bodies: bodies.unwrap_or_default(),
             enforces: stages.iter().any(Stage::enforces),
             rewrites: stages.iter().any(Stage::rewrites),
