@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::header::UPGRADE;
 use http::{Method, StatusCode};
 use tokio::time::timeout;
 
@@ -36,7 +37,10 @@ pub(super) enum Asked {
     /// A tunnel to this host.
     Tunnel(String),
     /// One exchange, after which the client's connection may stay open unless either peer objects.
-    Exchange { keeps_alive: Cell<bool> },
+    Exchange {
+        keeps_alive: Cell<bool>,
+        offers_upgrade: bool,
+    },
 }
 
 pub(super) async fn serve(link: Link, client: TcpStream, directory: Arc<dyn Directory>) {
@@ -224,8 +228,11 @@ impl Forwarder {
             self.reach(&origin).await?;
             self.origin = Some(origin);
         }
-        let keeps_alive = Cell::new(request.keeps_alive);
-        Ok((head, Asked::Exchange { keeps_alive }))
+        let asked = Asked::Exchange {
+            keeps_alive: Cell::new(request.keeps_alive),
+            offers_upgrade: request.head.headers.contains_key(UPGRADE),
+        };
+        Ok((head, asked))
     }
 
     async fn reach(&mut self, origin: &Origin) -> Result<(), Failure> {

@@ -71,7 +71,7 @@ impl Link {
     /// If the client's connection can outlive upstream's: whether it is to outlive this exchange.
     pub(super) fn keeps_alive(&self) -> Option<&Cell<bool>> {
         match self.asked.as_deref()? {
-            Asked::Exchange { keeps_alive } => Some(keeps_alive),
+            Asked::Exchange { keeps_alive, .. } => Some(keeps_alive),
             Asked::Tunnel(_) => None,
         }
     }

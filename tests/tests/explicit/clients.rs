@@ -121,6 +121,27 @@ fn curl_is_relayed_intercepted_or_tunnelled() {
 }
 
 #[test]
+fn requests_and_urllib_are_seen_in_both_schemes() {
+    let pod = Pod::create();
+    let _servers = [PLAIN, SECURE].map(|url| pod.serve(url));
+    let weir = pod.intercepting();
+    let script = "import requests, sys, urllib.request
+session = requests.Session()
+for url in [origin + '/.well-known/agent-card.json' for origin in sys.argv[1:]] * 2:
+    print(session.get(url, timeout=60).json()['name'])
+    print(urllib.request.urlopen(url, timeout=60).read().decode())";
+    let mut python = pod.client(Python::current().interpreter());
+    python.env("REQUESTS_CA_BUNDLE", pod.pki.path("ca.pem"));
+    let cards = succeed(python.args(["-B", "-c", script, PLAIN, SECURE]));
+    assert_eq!(
+        cards.lines().filter(|it| it.contains("kit-echo")).count(),
+        8
+    );
+    let responses = weir.events("response", 8);
+    assert!(responses.iter().all(|event| event["http"]["status"] == 200));
+}
+
+#[test]
 fn a_sidecars_a2a_stream_goes_frame_by_frame_and_its_calls_are_the_same_workloads() {
     let pod = Pod::create();
     let Network { client, server } = &pod.network;

@@ -162,7 +162,9 @@ where
                         .chain
                         .record(|outcome| outcome.uninspected = Some(Uninspected::Malformed));
                 }
-                if self.legs.link.settings().pipeline.holds() {
+                // On a forward listener, the rest may be meant for the proxy or another origin.
+                let is_shared = is_malformed && self.legs.link.keeps_alive().is_some();
+                if is_shared || self.legs.link.settings().pipeline.holds() {
                     self.cut(if is_malformed {
                         End::Denied
                     } else {

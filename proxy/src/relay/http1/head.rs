@@ -2,13 +2,19 @@
 
 use bytes::Bytes;
 
-/// Whether a server could take the request to end elsewhere than hyper does (RFC 9112, 6.3).
+/// Whether a peer could take the message to end elsewhere than hyper does (RFC 9112, 6.3).
 pub(super) fn is_ambiguous(head: &[u8]) -> bool {
     let mut lengths = values(head, "content-length");
     let Some(first) = lengths.next() else {
         return false;
     };
     lengths.any(|other| other != first) || values(head, "transfer-encoding").next().is_some()
+}
+
+/// Whether any line, however malformed, says where the body ends.
+pub(super) fn has_framing(head: &[u8]) -> bool {
+    let mut framing = values(head, "content-length").chain(values(head, "transfer-encoding"));
+    framing.next().is_some()
 }
 
 /// The length of a request's body, if that is beyond doubt without a parse.

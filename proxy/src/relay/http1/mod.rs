@@ -201,11 +201,15 @@ async fn read_response<'a>(
         state.is_yielding.set(true);
         step_aside(client).await;
     }
+    let response = parse::response(&bytes, method).ok_or(Stop::Broken)?;
+    if let Some(asked) = &link.asked {
+        proxied::admit_response(asked, &bytes, &response)?;
+    }
     let Response {
         status,
         headers,
         framing,
-    } = parse::response(&bytes, method).ok_or(Stop::Broken)?;
+    } = response;
     let is_upgrade = status == StatusCode::SWITCHING_PROTOCOLS
         || (method == Method::CONNECT && status.is_success());
     if is_upgrade && link.settings().pipeline.enforces() && lists(&headers, UPGRADE, "h2c") {
@@ -216,13 +220,6 @@ async fn read_response<'a>(
     state
         .is_close_delimited
         .set(matches!(framing, Framing::UntilClose));
-    if let Some(keeps_alive) = link.keeps_alive()
-        && (matches!(framing, Framing::UntilClose)
-            || !bytes.starts_with(b"HTTP/1.1")
-            || lists(&headers, CONNECTION, "close"))
-    {
-        keeps_alive.set(false);
-    }
     let unsent = if holds { bytes } else { Bytes::new() };
     let message = Message::new(Role::Response, legs, &state.response, unsent, framing);
     let body = ResponseBody::plan(transit, status, &headers).await?;
@@ -286,6 +283,9 @@ async fn read_final_head(legs: &Legs, transit: &Transit<'_>, state: &State) -> R
                     match head::interim_status(&bytes) {
                         None => return Poll::Ready(Ok(bytes)),
                         Some(b"100") if state.request.is_continued.take() => {}
+                        // Python's clients take these for the answer, and so would take the answer
+                        // for their next origin's.
+                        Some(status) if status != b"100" && link.keeps_alive().is_some() => {}
                         Some(_) if holds => client.queue(&bytes),
                         Some(_) => {}
                     }

@@ -1,12 +1,17 @@
-//! A request to a forward proxy: where it is to go, and the head that its origin gets.
+//! A request to a forward proxy: where it is to go, the head that its origin gets, and what that
+//! may answer.
 
 use bytes::Bytes;
+use http::header::CONNECTION;
 use http::uri::{Authority, Scheme};
 use http::{Method, StatusCode};
 
-use super::head::{lines, value};
-use super::{keeps_alive, parse};
+use super::head::{has_framing, is_ambiguous, lines, value};
+use super::parse::{self, Framing, Response};
+use super::{keeps_alive, lists};
 use crate::pipeline::Head;
+use crate::relay::exchange::Stop;
+use crate::relay::forward::Asked;
 
 /// A well-formed request.
 pub(in crate::relay) struct Proxied {
@@ -112,6 +117,34 @@ impl Origin {
             is_secure: is_secure == Some(true),
         })
     }
+}
+
+/// Refuses a response that the client could take to end before Weir does, since the client's next
+/// request may be for another origin. Notes if it is the connection's last.
+pub(super) fn admit_response(asked: &Asked, head: &[u8], response: &Response) -> Result<(), Stop> {
+    let Asked::Exchange {
+        keeps_alive,
+        offers_upgrade,
+    } = asked
+    else {
+        return Ok(());
+    };
+    let is_in_doubt = match response.framing {
+        _ if response.status == StatusCode::SWITCHING_PROTOCOLS => !offers_upgrade,
+        Framing::Length(0) => false,
+        Framing::Length(_) | Framing::Chunked(_) => is_ambiguous(head),
+        Framing::UntilClose => has_framing(head),
+    };
+    if is_in_doubt {
+        return Err(Stop::Broken);
+    }
+    if matches!(response.framing, Framing::UntilClose)
+        || !head.starts_with(b"HTTP/1.1")
+        || lists(&response.headers, CONNECTION, "close")
+    {
+        keeps_alive.set(false);
+    }
+    Ok(())
 }
 
 pub(in crate::relay) const NOT_FOR_A_PROXY: &str = "this is a forward proxy, which takes CONNECT and \

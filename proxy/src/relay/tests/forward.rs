@@ -153,10 +153,55 @@ async fn a_response_that_ends_with_a_close_or_short_ends_the_clients_connection_
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn an_upgrade_becomes_a_tunnel() {
     let rig = Rig::new();
-    let (mut client, mut server) = asking(&rig).await;
+    let mut client = client(&rig);
+    let offer = "GET / HTTP/1.1\r\nHost: h\r\nUpgrade: websocket\r\n\r\n";
+    client.send(absolute(offer)).await;
+    let mut server = rig.accept().await;
+    server.expect(offer).await;
     let switch = "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n\x01first";
     server.pass(&mut client, switch).await;
     client.pass(&mut server, "\x01ping").await;
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_response_that_a_client_could_take_to_end_early_is_not_passed_on() {
+    let rig = Rig::new();
+    for head in [
+        "101 Switching Protocols\r\nUpgrade: unasked",
+        "200 OK\r\nTransfer-Encoding: x, chunked\r\nContent-Length: 4",
+        "200 OK\r\nTransfer-Encoding: x\r\nContent-Length: 0",
+        "200 OK\r\nTransfer-Encoding: chunked\r\nTransfer-Encoding: x",
+        "200 OK\r\nContent-Length: 0\x0b",
+        "200 OK\r\nContent-Length: 0\x0b\r\nContent-Length: 50",
+    ] {
+        let (mut client, mut server) = asking(&rig).await;
+        server.send(format!("HTTP/1.1 {head}\r\n\r\n")).await;
+        assert_eq!(client.read_to_end().await, (Vec::new(), Reset), "{head}");
+        assert_eq!(rig.end().await, "upstream_error");
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn the_only_interim_response_that_passes_is_continue() {
+    let rig = Rig::new();
+    let (mut client, mut server) = asking(&rig).await;
+    server.send("HTTP/1.1 103 Early Hints\r\n\r\n").await;
+    server
+        .pass(&mut client, "HTTP/1.1 100 Continue\r\n\r\n")
+        .await;
+    server.pass(&mut client, OK).await;
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn what_follows_a_malformed_body_does_not_reach_the_origin() {
+    let rig = Rig::new();
+    let mut client = client(&rig);
+    let head = "POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let next = "GET http://other/ HTTP/1.1\r\nProxy-Authorization: secret\r\n\r\n";
+    client.send(absolute(head) + next).await;
+    let (received, _) = rig.accept().await.read_to_end().await;
+    assert!(!String::from_utf8(received).unwrap().contains("secret"));
+    assert_eq!(rig.end().await, "denied");
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]

@@ -40,7 +40,8 @@ pub(super) enum Opened {
 /// Looks for a ClientHello at the start of the client's input.
 pub(super) async fn open(legs: &Legs) -> Opened {
     let link = &legs.link;
-    if legs.client.tls().is_some() {
+    // A wire has one session. Upstream alone has one after an upgrade of an `https` URL.
+    if legs.client.tls().is_some() || legs.upstream.tls().is_some() {
         return Opened::Untouched;
     }
     let Some(hello) = read_hello(legs).await else {

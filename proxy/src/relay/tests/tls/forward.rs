@@ -10,7 +10,9 @@ use crate::relay::tests::*;
 async fn send(scene: &Scene, line: &str) -> (Peer, Peer) {
     let rig = &scene.rig;
     let mut client = rig.proxy_client(&[(HOST, &[rig.destination()])]);
-    client.send(format!("{line} HTTP/1.1\r\n\r\n")).await;
+    client
+        .send(format!("{line} HTTP/1.1\r\nUpgrade: x\r\n\r\n"))
+        .await;
     (client, rig.accept().await)
 }
 
@@ -37,10 +39,15 @@ async fn an_https_url_is_fetched_over_tls_even_in_a_heavy_tunnel() {
     let (mut client, server) = send(&scene, &format!("GET https://{HOST}/")).await;
     let accepted = TlsAcceptor::from(Arc::new(scene.server.clone())).accept(server.0);
     let mut server = scripted(accepted.await.unwrap().into());
-    let request = format!("GET / HTTP/1.1\r\nHost: {HOST}\r\n\r\n");
+    let request = format!("GET / HTTP/1.1\r\nHost: {HOST}\r\nUpgrade: x\r\n\r\n");
     server.expect(request).await;
     let switch = "HTTP/1.1 101 Switching Protocols\r\n\r\n";
     server.pass(&mut client, switch).await;
+    // A hello for a listed host is the new protocol's own.
+    let (config, mut hello) = (Arc::new(scene.client.clone()), Vec::new());
+    let inner = rustls::ClientConnection::new(config, HOST.try_into().unwrap());
+    inner.unwrap().write_tls(&mut hello).unwrap();
+    client.pass(&mut server, hello).await;
     client.pass(&mut server, vec![0; 1 << 20]).await;
 }
 
