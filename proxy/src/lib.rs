@@ -15,6 +15,7 @@ mod net;
 mod output;
 mod pipeline;
 mod plugins;
+mod port;
 mod relay;
 mod session;
 mod sse;

@@ -15,12 +15,12 @@ use weir_common::{Flow, Origin, Site};
 
 use super::inbound::Member;
 use super::namespace::Namespace;
-use super::port::{LONGEST_PAUSE, Port, Warnings};
 use super::routes::{Changes, Routes};
 use super::sockets::TcpSocket;
 use super::upstream::Upstream;
-use super::{Context, Task, process_name, syscall};
+use super::{Context, Task, loopback, process_name, syscall};
 use crate::net::Accepted;
+use crate::port::{LONGEST_PAUSE, Port, Warnings};
 use crate::session::{Carried, Closed, Direction, Event, Peers, Workload};
 
 /// A workload's listener in one namespace. The kernel redirects to it until it is dropped.
@@ -39,7 +39,7 @@ impl Listener {
     ) -> io::Result<Self> {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
 
-        let ports = Port::open_each(&namespace, |port| {
+        let ports = loopback::open_each(&namespace, |port| {
             context.config.loopback.contains(&port)
                 || member.is_some_and(|member| member.ports.contains(&port))
         })?;
@@ -161,7 +161,8 @@ impl Inner {
         let port = &self.ports[index];
         // The count says that the queue is empty, for less than an `accept` that fails.
         // It leaves out connections that were not redirected: they wait for `accept_waiting`.
-        let accept = || Ok(self.accept(port)? && self.context.maps.shares.pending(self.slot) == 0);
+        let accept =
+            async || Ok(self.accept(port)? && self.context.maps.shares.pending(self.slot) == 0);
         let warn = |error: &io::Error| self.warn("cannot accept, so connections wait", error);
         port.accept_forever(accept, warn).await;
     }
@@ -181,7 +182,7 @@ impl Inner {
         };
         let Some(origin) = self.context.maps.take_flow(self.slot, &flow) else {
             let (workload, events) = (Arc::clone(&self.workload), &self.context.events);
-            port.turn_away(client, source, workload, Direction::Outbound, events);
+            loopback::turn_away(port, client, source, workload, Direction::Outbound, events);
             return Ok(false);
         };
         let is_inbound =

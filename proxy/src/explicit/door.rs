@@ -2,19 +2,19 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{SockRef, Socket};
 
-use super::Settings;
 use super::backend::Backend;
 use super::machine::{Machine, Machines, workload};
-use super::port::{Arrival, tcp_socket};
+use super::{Settings, tcp_socket};
 use crate::capture;
 use crate::config::HostPattern;
 use crate::net::{Accepted, Found, Network, Route, canonical};
+use crate::port::Port;
 use crate::session::{Carried, Closed, Direction, Event, Events, Peers, Workload};
 
 /// What all listeners share.
@@ -100,6 +100,26 @@ impl Door {
         };
         let peers = peers(&arrival, direction, &self.strangers);
         self.events.emit(Event::Connection(&peers, &closed));
+    }
+}
+
+/// A connection that has been accepted.
+pub(super) struct Arrival {
+    client: TcpStream,
+    source: SocketAddr,
+    /// The address that it was made to.
+    destination: SocketAddr,
+}
+
+impl Arrival {
+    pub(super) fn at(port: &Port) -> io::Result<Self> {
+        let (client, source) = port.accept()?;
+        let client = TcpStream::from(client);
+        Ok(Self {
+            source: canonical(source),
+            destination: canonical(client.local_addr()?),
+            client,
+        })
     }
 }
 

@@ -7,23 +7,24 @@ mod address;
 mod backend;
 mod door;
 mod machine;
-mod port;
 mod resolve;
 
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use socket2::{Domain, Socket, Type};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
 
 pub(crate) use self::address::{Reverse, parse_clients, parse_listen};
 use self::backend::Backend;
-use self::door::Door;
-use self::port::Port;
+use self::door::{Arrival, Door};
 use crate::config::HostPattern;
 use crate::error::Error;
 use crate::net::Accepted;
+use crate::port::{Port, Warnings};
 use crate::session::{Events, Workload};
 
 /// What the listeners need from the rest of Weir.
@@ -59,9 +60,9 @@ impl Bound {
                 address.port()
             )));
         }
-        let forward = forward.iter().copied().map(Port::open);
+        let forward = forward.iter().copied().map(listen);
         let forward = forward.collect::<Result<_, _>>()?;
-        let ports = reverse.iter().map(|reverse| Port::open(reverse.listen));
+        let ports = reverse.iter().map(|reverse| listen(reverse.listen));
         let ports: Vec<_> = ports.collect::<Result<_, _>>()?;
         let backends = reverse.iter().cloned().map(Backend::new);
         let backends: Vec<_> = backends.collect::<Result<_, _>>()?;
@@ -139,30 +140,63 @@ impl Acceptor {
 }
 
 async fn accept_forward(port: Port, door: Rc<Door>, closing: Closing) {
-    let accepting = async {
-        loop {
-            port.accept(|arrival| door.forward(arrival)).await;
-        }
-    };
-    tokio::select! {
-        () = accepting => {}
-        _ = closing => {}
-    }
-    port.empty(|arrival| door.forward(arrival));
+    let accept = || Arrival::at(&port).map(|arrival| door.forward(arrival));
+    accept_until(closing, &port, async || accept().map(|()| false)).await;
+    port.accept_waiting(accept);
 }
 
 async fn accept_reverse(port: Port, mut backend: Backend, door: Rc<Door>, closing: Closing) {
-    let accepting = async {
-        loop {
-            // The backend's address decides the workload, so callers wait for it in the kernel's queue.
-            port.knocked().await;
-            backend.refresh().await;
-            port.accept(|arrival| door.reverse(arrival, &backend)).await;
+    let accept = |backend: &_| Arrival::at(&port).map(|arrival| door.reverse(arrival, backend));
+    let accept_batch = async || {
+        // The backend's address decides the workload, so callers wait for it in the kernel's queue.
+        backend.refresh().await;
+        (0..BATCH).try_for_each(|_| accept(&backend))?;
+        tokio::task::yield_now().await;
+        Ok(false)
+    };
+    accept_until(closing, &port, accept_batch).await;
+    port.accept_waiting(|| accept(&backend));
+}
+
+async fn accept_until(
+    closing: Closing,
+    port: &Port,
+    accept: impl AsyncFnMut() -> io::Result<bool>,
+) {
+    let (address, warnings) = (port.address, Warnings::default());
+    let warn = |error: &io::Error| {
+        if warnings.is_due() {
+            tracing::warn!("cannot accept on {address}, so connections wait: {error}");
         }
     };
     tokio::select! {
-        () = accepting => {}
+        () = port.accept_forever(accept, warn) => {}
         _ = closing => {}
     }
-    port.empty(|arrival| door.reverse(arrival, &backend));
 }
+
+fn listen(address: SocketAddr) -> Result<Port, Error> {
+    let port = tcp_socket(address).and_then(|socket| {
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        Port::listen(socket, true)
+    });
+    port.map_err(|error| {
+        Error::new(format!("cannot listen on {address}: {error}")).help(match error.kind() {
+            ErrorKind::AddrInUse => "choose another port, or stop what listens on this one",
+            ErrorKind::PermissionDenied => "without privileges, choose a port from 1024 up",
+            _ => "give one of this machine's addresses, or 0.0.0.0 for all of them",
+        })
+    })
+}
+
+fn tcp_socket(address: SocketAddr) -> io::Result<Socket> {
+    let kind = Type::STREAM.nonblocking();
+    Socket::new(Domain::for_address(address), kind, None)
+}
+
+/// How many callers share a lookup, before open connections have their turn.
+const BATCH: usize = 64;

@@ -16,11 +16,11 @@ use weir_common::{Bound, Door};
 use super::dial::{App, Stage};
 use super::{Member, Program};
 use crate::capture::namespace::Namespace;
-use crate::capture::port::{Port, Warnings};
 use crate::capture::programs::describe;
 use crate::capture::sockets::TcpSocket;
-use crate::capture::{Context, Task, syscall};
+use crate::capture::{Context, Task, loopback, syscall};
 use crate::net::Accepted;
+use crate::port::{Port, Warnings};
 use crate::session::{Direction, Peers};
 
 pub(super) struct Entrance {
@@ -46,7 +46,7 @@ impl Entrance {
         context: &Rc<Context>,
     ) -> io::Result<Self> {
         let is_reserved = |port| ports.contains(&port) || context.config.loopback.contains(&port);
-        let listeners = Port::open_each(namespace, is_reserved)?;
+        let listeners = loopback::open_each(namespace, is_reserved)?;
         for listener in &listeners {
             // Accepted sockets count as bound to the app's port. Unless they inherit this, an app
             // that restarts cannot bind it.
@@ -117,7 +117,7 @@ impl Entrance {
 
     async fn accept_forever(self: Rc<Self>, index: usize) {
         let listener = &self.listeners[index];
-        let accept = || self.accept(listener).map(|()| false);
+        let accept = async || self.accept(listener).map(|()| false);
         let warn = |error: &io::Error| {
             if self.warnings.is_due() {
                 tracing::warn!("cannot accept, so inbound connections wait: {error}");
@@ -141,7 +141,7 @@ impl Entrance {
                 (self.owners.borrow().values().next()).map(|it| Arc::clone(&it.workload));
             if let Some(workload) = workload {
                 let (direction, events) = (Direction::Inbound, &self.context.events);
-                listener.turn_away(client, source, workload, direction, events);
+                loopback::turn_away(listener, client, source, workload, direction, events);
             }
             return Ok(());
         };
