@@ -91,6 +91,7 @@ fn connection(peers: &Peers, closed: &Closed, line: &mut Vec<u8>) {
         "intercepted": closed.intercepted.then_some(true),
         "bytes_sent": closed.bytes_sent,
         "bytes_received": closed.bytes_received,
+        "verdicts": closed.verdicts,
     );
 }
 

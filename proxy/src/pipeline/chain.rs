@@ -6,14 +6,15 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Uri, header::HOST};
+use http::header::{HOST, UPGRADE};
+use http::{HeaderMap, Method, Uri};
 use tokio::time::Instant;
 
 use super::run::{Flow, Run};
 use super::stage::Input;
-use super::{Bodies, Claim, Denial, Message, Pipeline, Request, Response};
+use super::{Bodies, Claim, Denial, Message, Names, Pipeline, Request, Response};
 use crate::session::{
-    Call, End, Events, Ledger, Outcome, Peers, Placement, Protocol, Seat, Uninspected,
+    Call, End, Events, Ledger, Outcome, Peers, Placement, Protocol, Ruling, Seat, Uninspected,
 };
 
 /// One exchange's way through the pipeline.
@@ -66,6 +67,11 @@ impl Chain {
         }
     }
 
+    /// Says what TLS has shown of the server.
+    pub(crate) fn name(&self, names: Arc<Names>) {
+        self.with(|run| run.exchange.names = Some(names));
+    }
+
     pub(crate) fn awaits_request(&self) -> bool {
         self.head.borrow().is_some()
     }
@@ -88,9 +94,15 @@ impl Chain {
         let Some(head) = self.head.take() else {
             return Ok(None);
         };
-        let judged = self
+        let mut judged = self
             .dispatch(Input::Request(head.view(body)), EVERY_STAGE)
             .await;
+        if head.asks_for_tunnel()
+            && judged.is_ok()
+            && let Err(denial) = self.dispatch(Input::Tunnel, EVERY_STAGE).await
+        {
+            judged = Err(denial);
+        }
         self.with(Run::log_request);
         judged
     }
@@ -199,7 +211,59 @@ impl Drop for Chain {
     }
 }
 
+/// A tunnel that is no exchange's, on its way through the pipeline. It logs nothing itself.
+pub(crate) struct Tunnel(Chain);
+
+impl Tunnel {
+    /// `target` is that of the `CONNECT` that a forward listener has been sent.
+    pub(crate) fn new(
+        pipeline: Arc<Pipeline>,
+        events: Events,
+        ledger: Arc<Ledger>,
+        peers: Arc<Peers>,
+        names: Option<Arc<Names>>,
+        target: Option<String>,
+    ) -> Self {
+        let call = Call {
+            exchange: 0,
+            peers,
+            method: Method::CONNECT,
+            host: target,
+            path: String::new(),
+            protocol: None,
+            placement: Placement::default(),
+        };
+        let mut run = Run::new(pipeline, events, Seat::apart(ledger), call);
+        (run.exchange.names, run.exchange.is_bare) = (names, true);
+        Self(Chain {
+            run: RefCell::new(Some(run)),
+            head: RefCell::new(None),
+            started: Instant::now(),
+        })
+    }
+
+    pub(crate) async fn judge(&self) -> Result<(), Denial> {
+        self.0.dispatch(Input::Tunnel, EVERY_STAGE).await.map(drop)
+    }
+
+    /// Takes the verdicts that have come in, and gives up on the others.
+    pub(crate) fn verdicts(&self) -> Vec<Ruling> {
+        self.0.run.take().map_or_else(Vec::new, Run::into_verdicts)
+    }
+}
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        self.0.run.take();
+    }
+}
+
 impl Head {
+    /// Whether upstream's answer could end HTTP on the connection, or on the stream.
+    pub(crate) fn asks_for_tunnel(&self) -> bool {
+        self.method == Method::CONNECT || self.headers.contains_key(UPGRADE)
+    }
+
     fn view<'a>(&'a self, body: Option<&'a [u8]>) -> Request<'a> {
         Request {
             method: &self.method,

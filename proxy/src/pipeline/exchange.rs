@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::{Findings, Proposal, Request};
 use crate::session::{
-    self, Asked, Attribution, Call, Event, Events, Outcome, Progress, Protocol, Seat, Uninspected,
+    self, Asked, Attribution, Call, Event, Events, Outcome, Peers, Progress, Protocol, Seat,
+    Uninspected,
 };
 
 /// One request and its response: who is talking, and what earlier plugins have parsed.
@@ -15,6 +16,9 @@ pub struct Exchange {
     pub(super) outcome: Outcome,
     pub(super) events: Events,
     pub(super) seat: Seat,
+    pub(super) names: Option<Arc<Names>>,
+    /// It is a tunnel that the `connection` event alone accounts for.
+    pub(super) is_bare: bool,
     pub(super) content: bool,
     pub(super) claim: Claim,
     /// Set by a hook that could not read what it was given; the chain takes it after each hook.
@@ -84,6 +88,25 @@ impl Exchange {
 
     pub(crate) fn protocol_mut(&mut self) -> Option<&mut Protocol> {
         self.call.protocol.as_mut()
+    }
+
+    pub(crate) fn peers(&self) -> &Peers {
+        &self.call.peers
+    }
+
+    /// The name in the client's TLS hello, which is only its claim.
+    pub(crate) fn sni(&self) -> Option<&str> {
+        self.names.as_ref()?.sni.as_deref()
+    }
+
+    /// The name or address that upstream's certificate was verified for, in lower case.
+    pub(crate) fn verified_name(&self) -> Option<&str> {
+        self.names.as_ref()?.verified.as_deref()
+    }
+
+    /// The request's method. A tunnel that no request asked for has none.
+    pub(crate) fn method(&self) -> Option<&str> {
+        (!self.is_bare || self.call.host.is_some()).then(|| self.call.method.as_str())
     }
 
     /// The host that the request names.
@@ -183,6 +206,13 @@ impl fmt::Debug for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.call.fmt(f)
     }
+}
+
+/// What TLS has shown of a connection's server.
+#[derive(Debug, Default)]
+pub(crate) struct Names {
+    pub(crate) sni: Option<String>,
+    pub(crate) verified: Option<String>,
 }
 
 /// How a JSON response is to be given to plugins.

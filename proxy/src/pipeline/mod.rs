@@ -9,9 +9,9 @@ mod run;
 mod stage;
 mod verdict;
 
-pub(crate) use chain::{Chain, EVERY_STAGE, Head, Judging};
-pub(crate) use exchange::Claim;
+pub(crate) use chain::{Chain, EVERY_STAGE, Head, Judging, Tunnel};
 pub use exchange::Exchange;
+pub(crate) use exchange::{Claim, Names};
 pub(crate) use findings::{Findings, Proposal};
 pub use message::{Message, Request, Response};
 pub(crate) use plugin::Bodies;

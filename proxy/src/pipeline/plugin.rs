@@ -30,6 +30,14 @@ pub trait Plugin: Send + Sync + 'static {
         Verdict::pass()
     }
 
+    /// Bytes that no plugin can read are about to flow, and wait for an enforcer's verdict.
+    ///
+    /// A `CONNECT` or an upgrade comes here after [`request`](Self::request). For a tunnel with no
+    /// exchange, such as TLS that is not intercepted, this is the only hook that is called.
+    fn tunnel(&self, _exchange: &mut Exchange) -> Verdict {
+        Verdict::pass()
+    }
+
     /// The response's head has arrived.
     fn response(
         &self,

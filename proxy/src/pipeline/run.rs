@@ -57,6 +57,8 @@ impl Run {
                 outcome: Outcome::default(),
                 events,
                 seat,
+                names: None,
+                is_bare: false,
                 content: pipeline.content,
                 claim: Claim::None,
                 malformed: false,
@@ -75,10 +77,10 @@ impl Run {
     pub(super) fn call(&mut self, input: &Input<'_>, stages: Range<usize>) -> Flow {
         for index in stages.start..stages.end.min(self.pipeline.stages.len()) {
             let stage = &self.pipeline.stages[index];
-            if index == self.slots.len()
-                && let Input::Request(request) = input
-            {
-                if index == self.pipeline.parsed_at {
+            if index == self.slots.len() && matches!(input, Input::Request(_) | Input::Tunnel) {
+                if index == self.pipeline.parsed_at
+                    && let Input::Request(request) = input
+                {
                     self.exchange.settle(request);
                 }
                 self.slots.push(Slot {
@@ -206,6 +208,12 @@ impl Run {
         }
     }
 
+    /// Ends a bare tunnel, with the verdicts that have come in.
+    pub(super) fn into_verdicts(mut self) -> Vec<Ruling> {
+        self.collect_aside();
+        std::mem::take(&mut self.exchange.outcome.verdicts)
+    }
+
     async fn await_aside(&mut self) {
         while let Some(aside) = &mut self.aside {
             if let Some(Ok((index, hooked))) = aside.join_next().await {
@@ -284,6 +292,9 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
+        if self.exchange.is_bare {
+            return;
+        }
         if self.aside.is_some() {
             self.exchange.mark(Uninspected::PluginTimeout);
         }

@@ -117,6 +117,11 @@ impl Pipeline {
         self.enforces
     }
 
+    /// Whether any plugin could have something to say of a tunnel.
+    pub(crate) fn watches_tunnels(&self) -> bool {
+        self.stages.iter().any(|stage| !stage.needs.is_parser)
+    }
+
     pub(crate) fn rewrites(&self) -> bool {
         self.rewrites
     }
@@ -184,6 +189,7 @@ pub(super) type State = Box<dyn Any + Send>;
 #[derive(Clone, Copy)]
 pub(super) enum Input<'a> {
     Request(Request<'a>),
+    Tunnel,
     Response(Response<'a>),
     Message(Message<'a>),
 }
@@ -193,7 +199,7 @@ impl<'a> Input<'a> {
     pub(super) fn is_whole(&self) -> bool {
         match self {
             Self::Request(request) => request.body.is_some(),
-            Self::Response(_) => false,
+            Self::Tunnel | Self::Response(_) => false,
             Self::Message(message) => !message.streamed,
         }
     }
@@ -201,7 +207,7 @@ impl<'a> Input<'a> {
     pub(super) fn with_body(mut self, body: &'a [u8]) -> Self {
         match &mut self {
             Self::Request(request) => request.body = Some(body),
-            Self::Response(_) => {}
+            Self::Tunnel | Self::Response(_) => {}
             Self::Message(message) => message.data = body,
         }
         self
@@ -224,6 +230,7 @@ impl<P: Plugin> Hooks for P {
         let state = state.downcast_mut().expect("`start` made this state");
         match input {
             Input::Request(request) => self.request(state, request, exchange),
+            Input::Tunnel => self.tunnel(exchange),
             Input::Response(response) => self.response(state, response, exchange),
             Input::Message(message) => self.message(state, message, exchange),
         }

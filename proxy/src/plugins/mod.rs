@@ -1,6 +1,7 @@
 //! The built-in plugins. They know nothing of sockets or hyper.
 
 mod a2a;
+mod action;
 mod inference;
 mod json;
 mod mcp;
@@ -12,5 +13,6 @@ mod rpc;
 mod tests;
 
 pub(crate) use a2a::A2aParser;
+pub(crate) use action::{Action, actions};
 pub(crate) use inference::InferenceParser;
 pub(crate) use mcp::McpParser;

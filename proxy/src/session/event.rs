@@ -92,6 +92,8 @@ pub(crate) struct Closed {
     pub(crate) bytes_sent: u64,
     /// Bytes that the client was sent.
     pub(crate) bytes_received: u64,
+    /// On its tunnel, if that is no exchange's.
+    pub(crate) verdicts: Vec<Ruling>,
 }
 
 /// What Weir did with a connection.

@@ -55,6 +55,19 @@ impl Seat {
         }
     }
 
+    /// The seat of what is in no session and has no number.
+    pub(crate) fn apart(ledger: Arc<Ledger>) -> Self {
+        Self {
+            ledger,
+            number: 0,
+            clues: None,
+            early_trace: None,
+            is_inbound: false,
+            is_settled: true,
+            is_answered: false,
+        }
+    }
+
     /// To be called before any of a request's body reaches the workload.
     pub(crate) fn body_begins(&self) {
         if self.is_inbound && !self.is_settled {

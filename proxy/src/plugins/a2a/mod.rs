@@ -6,6 +6,7 @@ mod routes;
 mod wire;
 
 use self::artifacts::Artifacts;
+pub(super) use self::request::message;
 use self::routes::Routes;
 use self::wire::{Body, Kind, Payload};
 use super::record::{self, Room, update};

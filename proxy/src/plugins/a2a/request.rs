@@ -54,6 +54,18 @@ pub(super) fn recognise(
     }
 }
 
+/// The message that an A2A request sends, as JSON.
+pub(in crate::plugins) fn message<'a>(request: &Request<'a>) -> Option<&'a [u8]> {
+    let mut call = Call::default();
+    // What came before an error is what the record was made from.
+    let _ = match Route::of(request) {
+        Some(_) => call.params.parse(request.body()?),
+        None => call.parse(request.body()?),
+    };
+    let message = call.params.message.json;
+    message.is_some().then(|| message.bytes())
+}
+
 /// A client may give the version in the query instead. Query values are never logged, so only
 /// known versions count there.
 fn version(request: &Request<'_>) -> Option<String> {

@@ -6,6 +6,7 @@ mod uri;
 mod wire;
 
 use self::endpoints::{Endpoint, Endpoints};
+pub(super) use self::request::actions;
 use self::wire::{Envelope, Envelopes};
 use super::record::{self, Room};
 use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Verdict};

@@ -6,10 +6,11 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use super::contents;
 use super::wire::{Envelope, Envelopes, set_target};
 use crate::pipeline::{Exchange, Request};
+use crate::plugins::Action;
 use crate::plugins::json::Shape;
 use crate::plugins::record::{self, Room};
 use crate::plugins::rpc;
-use crate::session::{Canonical, Digest, Mcp, Said, Seat, ToolUse, longest_string};
+use crate::session::{Canonical, Digest, Mcp, Protocol, Said, Seat, ToolUse, longest_string};
 
 /// The record of an MCP request. One that is posted `to_endpoint` of a stream needs no other sign.
 pub(super) fn recognise(
@@ -50,6 +51,38 @@ pub(super) fn recognise(
         mcp.version = version.and_then(record::name_from);
     }
     Some(mcp)
+}
+
+/// The calls of a request that has this record.
+pub(in crate::plugins) fn actions<'a>(request: &Request<'a>, record: &Mcp) -> Vec<Action<'a>> {
+    let mut envelopes = Envelopes::default();
+    // What came before an error is what the record was made from.
+    let _ = envelopes.parse(request.body().unwrap_or_default());
+    let mut messages = envelopes.list.iter();
+    let members = match record.batch() {
+        [] => std::slice::from_ref(record),
+        batch => batch,
+    };
+    let action = |member: &Mcp| {
+        let params = messages.next().unwrap_or_default().params.fields;
+        let in_body = match member.method() {
+            Some("tools/call" | "prompts/get") => params.name.whole_text(),
+            _ => member.resource().and_then(|_| params.uri.whole_text()),
+        };
+        let in_header = || {
+            let named = member.tool().or(member.prompt()).or(member.resource());
+            named.and(request.header("mcp-name")).and_then(decode)
+        };
+        Action {
+            record: Protocol::Mcp(Mcp {
+                version: member.version.clone().or_else(|| record.version.clone()),
+                ..member.clone()
+            }),
+            name: in_body.or_else(|| in_header().map(Into::into)),
+            arguments: params.arguments.is_some().then(|| params.arguments.bytes()),
+        }
+    };
+    members.iter().map(action).collect()
 }
 
 fn from_body(envelopes: &Envelopes<'_>, exchange: &mut Exchange) -> Mcp {
