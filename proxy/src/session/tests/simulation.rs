@@ -30,7 +30,7 @@ struct User {
 enum Step {
     Speak,
     Ask,
-    Hear(Open),
+    Hear(Box<Open>),
     Call(String, Value),
     Answer,
 }
@@ -79,7 +79,7 @@ fn simulate(seed: u64, count: usize, is_hard: bool) -> (usize, usize) {
             Step::Ask => {
                 let call = scene.chat(json!(it.history));
                 check(&call);
-                Step::Hear(call)
+                Step::Hear(Box::new(call))
             }
             Step::Hear(call) if random.u8(..3) == 0 => {
                 call.reply(json!({"choices": [{"finish_reason": "stop"}]}));
