@@ -12,7 +12,11 @@ use tokio::time::Instant;
 
 use super::run::{Flow, Run};
 use super::stage::Input;
-use super::{Bodies, Claim, Denial, Message, Names, Pipeline, Request, Response};
+use super::{
+    Bodies, Claim, Denial, Findings, Inbox, Message, Names, Notice, Pipeline, Request, Response,
+    Voice,
+};
+use crate::budget::Share;
 use crate::session::{
     Call, End, Events, Ledger, Outcome, Peers, Placement, Protocol, Ruling, Seat, Uninspected,
 };
@@ -138,6 +142,62 @@ impl Chain {
             .map_or(Ok(()), Err)
     }
 
+    /// Bounds what parsers keep of a reply's tool calls.
+    pub(crate) fn allow(&self, memory: &Share, limit: usize) {
+        self.with(|run| {
+            if let Some(findings) = run.exchange.findings() {
+                findings.allowance = Some((memory.lease(), limit));
+            }
+        });
+    }
+
+    /// Whether the response is a model's, and an enforcer judges its tool calls.
+    pub(crate) fn judges_calls(&self) -> bool {
+        self.with(|run| {
+            matches!(run.exchange.protocol(), Some(Protocol::Inference(_)))
+                && run
+                    .exchange
+                    .findings()
+                    .is_some_and(|found| found.evidence.is_some())
+        })
+    }
+
+    /// Whether the messages so far have part of a tool call that an enforcer has yet to judge.
+    pub(crate) fn holds_call(&self) -> bool {
+        self.with(|run| {
+            run.exchange
+                .findings
+                .as_deref()
+                .is_some_and(Findings::holds)
+        })
+    }
+
+    /// Whether a denial would be worded in the caller's own protocol.
+    pub(crate) fn has_voice(&self) -> bool {
+        self.speak(|_| Some(())).is_some()
+    }
+
+    /// See [`Voice::notice`].
+    pub(crate) fn notice(&self, Denial(denial): &Denial) -> Notice {
+        self.speak(|voice| Some(voice.notice(denial)))
+            .unwrap_or_else(|| Notice::plain(denial))
+    }
+
+    /// See [`Voice::last_frames`].
+    pub(crate) fn last_frames(&self, Denial(denial): &Denial) -> Option<String> {
+        self.speak(|voice| voice.last_frames(denial))
+    }
+
+    /// See [`Voice::substitute`]. If there are such frames, the exchange goes on.
+    pub(crate) fn substitute(&self, Denial(denial): &Denial) -> Option<String> {
+        self.speak(|voice| voice.substitute(denial))
+            .filter(|_| self.with(Run::resume))
+    }
+
+    pub(crate) fn take_inbox(&self) -> Option<Inbox> {
+        self.with(|run| run.exchange.speech.as_mut()?.inbox.take())
+    }
+
     /// Fills in part of the `response` event.
     pub(crate) fn record(&self, record: impl FnOnce(&mut Outcome)) {
         self.with(|run| record(&mut run.exchange.outcome));
@@ -198,6 +258,10 @@ impl Chain {
                 .map_or(input, |body| input.with_body(body));
             flow = self.with(|run| run.call(&input, next..end));
         }
+    }
+
+    fn speak<T>(&self, say: impl FnOnce(&dyn Voice) -> Option<T>) -> Option<T> {
+        self.with(|run| say(run.exchange.speech.as_ref()?.voice.as_deref()?))
     }
 
     fn with<T: Default>(&self, act: impl FnOnce(&mut Run) -> T) -> T {

@@ -4,7 +4,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Findings, Proposal, Request};
+use tokio::sync::mpsc;
+
+use super::{Findings, Inbox, Proposal, Request, Voice};
 use crate::session::{
     self, Asked, Attribution, Call, Event, Events, Outcome, Peers, Progress, Protocol, Seat,
     Uninspected,
@@ -25,6 +27,8 @@ pub struct Exchange {
     pub(super) malformed: bool,
     pub(super) updates: u8,
     pub(super) findings: Option<Box<Findings>>,
+    /// It is there only if some plugin can deny.
+    pub(super) speech: Option<Box<Speech>>,
 }
 
 impl Exchange {
@@ -139,6 +143,27 @@ impl Exchange {
         self.findings.as_deref_mut()
     }
 
+    /// Whether any plugin enforces.
+    pub(crate) fn can_be_denied(&self) -> bool {
+        self.speech.is_some()
+    }
+
+    /// Says how a denial is worded from here on, if any plugin can deny.
+    pub(crate) fn speak_as<V: Voice + 'static>(&mut self, voice: impl FnOnce(&Self) -> V) {
+        if let Some(mut speech) = self.speech.take() {
+            speech.voice = Some(Box::new(voice(self)));
+            self.speech = Some(speech);
+        }
+    }
+
+    /// Lets other exchanges add frames to this one's event stream, if any plugin can deny.
+    pub(crate) fn open_inbox(&mut self) -> Option<mpsc::Sender<String>> {
+        let speech = self.speech.as_mut()?;
+        let (sender, inbox) = mpsc::channel(INBOX);
+        speech.inbox = Some(inbox);
+        Some(sender)
+    }
+
     /// Whether `--content` is on.
     pub(crate) fn records_content(&self) -> bool {
         self.content
@@ -151,7 +176,12 @@ impl Exchange {
 
     /// Says that the hook left out part of a list, which an enforcer must then not pass unseen.
     pub(crate) fn too_large(&mut self) {
-        self.mark(Uninspected::TooLarge);
+        self.missed(Uninspected::TooLarge);
+    }
+
+    /// Says that the hook could not keep or follow something that an enforcer must see.
+    pub(crate) fn missed(&mut self, reason: Uninspected) {
+        self.mark(reason);
         self.malformed();
     }
 
@@ -177,7 +207,24 @@ impl Exchange {
 
     /// Tells the session of a tool call that the model has proposed.
     pub(crate) fn propose(&mut self, proposal: session::Proposal) {
-        self.seat.propose(proposal, &mut self.call);
+        match self
+            .findings
+            .as_mut()
+            .and_then(|found| found.evidence.as_mut())
+        {
+            Some(evidence) => evidence.push(proposal),
+            None => self.seat.propose(proposal, &mut self.call),
+        }
+    }
+
+    /// No plugin has denied the message, so the agent will be given the calls that it completes.
+    pub(super) fn pass_message(&mut self) {
+        let found = self.findings.as_mut().filter(|found| !found.is_unfinished);
+        if let Some(evidence) = found.and_then(|found| found.evidence.as_mut()) {
+            for proposal in evidence.drain(..) {
+                self.seat.propose(proposal, &mut self.call);
+            }
+        }
     }
 
     /// Tells the session what an A2A agent has answered.
@@ -215,6 +262,14 @@ pub(crate) struct Names {
     pub(crate) verified: Option<String>,
 }
 
+/// How an exchange tells its caller of a denial.
+#[derive(Default)]
+pub(super) struct Speech {
+    pub(super) voice: Option<Box<dyn Voice>>,
+    /// Here until the relay takes it.
+    pub(super) inbox: Option<Inbox>,
+}
+
 /// How a JSON response is to be given to plugins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Claim {
@@ -223,6 +278,9 @@ pub(crate) enum Claim {
     Whole,
     Elements,
 }
+
+/// How many denials may wait for a stream whose client is behind.
+const INBOX: usize = 64;
 
 /// Enough to show what a stream is doing, and too few for one stream to flood the log.
 const MAX_UPDATES: u8 = 50;

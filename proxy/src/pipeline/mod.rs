@@ -8,6 +8,7 @@ mod plugin;
 mod run;
 mod stage;
 mod verdict;
+mod voice;
 
 pub(crate) use chain::{Chain, EVERY_STAGE, Head, Judging, Tunnel};
 pub use exchange::Exchange;
@@ -19,3 +20,4 @@ pub use plugin::{Needs, Plugin};
 pub(crate) use stage::{Mode, Pipeline, Stage};
 pub(crate) use verdict::Denial;
 pub use verdict::Verdict;
+pub(crate) use voice::{Inbox, Notice, Voice};

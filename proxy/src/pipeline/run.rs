@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::stage::{Input, State};
 use super::verdict::Decision;
-use super::{Bodies, Claim, Denial, Exchange, Pipeline, Verdict};
+use super::{Bodies, Claim, Denial, Exchange, Findings, Pipeline, Verdict};
 use crate::session::{Action, Call, End, Event, Events, Outcome, Ruling, Seat, Uninspected};
 
 /// The plugins' states in one exchange. Dropping it logs the `response` event.
@@ -63,7 +63,9 @@ impl Run {
                 claim: Claim::None,
                 malformed: false,
                 updates: 0,
-                findings: pipeline.finds_calls.then(Box::default),
+                findings: (pipeline.finds_calls)
+                    .then(|| Box::new(Findings::new(pipeline.holds_calls))),
+                speech: pipeline.enforces().then(Box::default),
             },
             slots: Vec::with_capacity(pipeline.stages.len()),
             pipeline,
@@ -75,6 +77,11 @@ impl Run {
 
     /// Calls the plugins at these positions, until a verdict needs the caller's attention.
     pub(super) fn call(&mut self, input: &Input<'_>, stages: Range<usize>) -> Flow {
+        if let Some(findings) = &mut self.exchange.findings
+            && stages.start == 0
+        {
+            findings.forget_message();
+        }
         for index in stages.start..stages.end.min(self.pipeline.stages.len()) {
             let stage = &self.pipeline.stages[index];
             if index == self.slots.len() && matches!(input, Input::Request(_) | Input::Tunnel) {
@@ -107,8 +114,18 @@ impl Run {
         }
         if let Input::Request(request) = input {
             self.exchange.settle(request);
+        } else if self.exchange.findings.is_some() {
+            self.exchange.pass_message();
         }
         Flow::Passed
+    }
+
+    /// Lets the exchange outlive the denial of one frame, unless a plugin would miss the next or
+    /// the event has no room for more verdicts.
+    pub(super) fn resume(&mut self) -> bool {
+        let resumes = self.slots.iter().all(|slot| !slot.panicked)
+            && self.exchange.outcome.verdicts.len() < MAX_SUBSTITUTES;
+        self.end.take_if(|_| resumes).is_some()
     }
 
     /// Acts on what the plugin at `index` said of a message, which may be a `whole` body.
@@ -119,7 +136,12 @@ impl Run {
             self.slots[index].panicked = true;
             return self.blinded(index, Uninspected::PluginPanic);
         };
-        if malformed && let denied @ Flow::Denied(_) = self.blinded(index, Uninspected::Malformed) {
+        let reason = self
+            .exchange
+            .outcome
+            .uninspected
+            .unwrap_or(Uninspected::Malformed);
+        if malformed && let denied @ Flow::Denied(_) = self.blinded(index, reason) {
             return denied;
         }
         let stage = &self.pipeline.stages[index];
@@ -325,6 +347,9 @@ async fn contain(mut verdict: Later) -> Hooked {
 
 /// A plugin can give a verdict on every frame of an endless stream; an event cannot hold them all.
 const MAX_SHADOWS: usize = 32;
+
+/// The same goes for the frames that are denied on a stream that goes on.
+const MAX_SUBSTITUTES: usize = 256;
 
 /// How long a `response` event waits for verdicts that the traffic did not wait for.
 const ASIDE_PATIENCE: Duration = Duration::from_secs(30);

@@ -20,6 +20,8 @@ pub(crate) struct Pipeline {
     pub(super) parsed_at: usize,
     /// Whether any plugin needs tool calls whole.
     pub(super) finds_calls: bool,
+    /// Whether one of those enforces.
+    pub(super) holds_calls: bool,
     bodies: Bodies,
     enforces: bool,
     rewrites: bool,
@@ -50,6 +52,18 @@ impl Pipeline {
                     help: format!("list `{missing}` above `{name}`, in a mode other than `off`"),
                 });
             }
+            // It would judge what the parsers found, and the client would get something else.
+            let rewriter = stages.iter().find(|earlier| earlier.rewrites());
+            if let Some(rewriter) = rewriter.filter(|_| stage.needs.tool_calls) {
+                return Err(Misconfigured {
+                    position,
+                    problem: format!(
+                        "plugin `{name}` cannot judge what `{}` rewrites",
+                        rewriter.name
+                    ),
+                    help: format!("list `{name}` above `{}`", rewriter.name),
+                });
+            }
             stages.push(stage);
         }
 
@@ -59,6 +73,7 @@ impl Pipeline {
             let stage = &mut rest[0];
             stage.vital |= stage.enforces();
             for needed in earlier.iter_mut().filter(|_| stage.vital) {
+                needed.vital |= stage.needs.tool_calls && needed.needs.is_parser;
                 needed.vital |= stage.needs.after.iter().any(|name| **name == *needed.name);
             }
         }
@@ -68,6 +83,9 @@ impl Pipeline {
         Ok(Self {
             parsed_at: last_parser.map_or(0, |position| position + 1),
             finds_calls: stages.iter().any(|stage| stage.needs.tool_calls),
+            holds_calls: stages
+                .iter()
+                .any(|stage| stage.needs.tool_calls && stage.enforces()),
             bodies: bodies.unwrap_or_default(),
             enforces: stages.iter().any(Stage::enforces),
             rewrites: stages.iter().any(Stage::rewrites),

@@ -25,8 +25,8 @@ impl Verdict {
         Self(None)
     }
 
-    /// Ends the exchange. Until the response has begun the client gets a 403 that names `rule` and
-    /// `reason`; after that, an error in place of the rest. Both are logged, so keep content out.
+    /// Ends the exchange. The client gets an error in its own protocol, or else a 403, that names
+    /// `rule` and `reason`. Both are logged, so keep content out.
     pub fn deny(rule: impl Into<String>, reason: impl Into<String>) -> Self {
         Self::new(Decision::Deny {
             rule: rule.into(),

@@ -2,6 +2,7 @@
 
 mod a2a;
 mod action;
+mod denial;
 mod inference;
 mod json;
 mod mcp;

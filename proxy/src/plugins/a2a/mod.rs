@@ -7,8 +7,9 @@ mod wire;
 
 use self::artifacts::Artifacts;
 pub(super) use self::request::message;
-use self::routes::Routes;
+use self::routes::{Operation, Route, Routes};
 use self::wire::{Body, Kind, Payload};
+use super::denial::{Answers, Rpc, Status};
 use super::record::{self, Room, update};
 use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Verdict};
 use crate::session::{A2a, Digest, Failure, Name, Progress, Protocol};
@@ -42,6 +43,7 @@ impl Plugin for A2aParser {
             && let Some(a2a) = request::recognise(request, &self.routes, exchange)
         {
             state.claimed = true;
+            choose_voice(request, &a2a, exchange);
             exchange.claim_as(Protocol::A2a(a2a));
         }
         Verdict::pass()
@@ -76,6 +78,7 @@ impl State {
             if message.is_streamed() {
                 report(kind, &payload, ends_turn, exchange);
             }
+            note(exchange, |exchange| own_record(kind, &payload, exchange));
         }
     }
 
@@ -120,40 +123,69 @@ impl State {
     }
 }
 
+fn choose_voice(request: &Request<'_>, call: &A2a, exchange: &mut Exchange) {
+    if !exchange.can_be_denied() {
+        return;
+    }
+    if request.method() != "POST" || Route::of(request).is_some() {
+        return exchange.speak_as(|_| Status::A2a);
+    }
+    // A client of 0.3 that has asked for a stream takes nothing else.
+    let answers = match call
+        .method()
+        .and_then(Operation::named)
+        .is_some_and(Operation::streams)
+    {
+        true => Answers::InFrames,
+        false => Answers::InBody,
+    };
+    exchange.speak_as(|_| Rpc::new(request.body(), answers));
+}
+
 fn fail(error: Failure, streamed: bool, exchange: &mut Exchange) {
     let Some(Protocol::A2a(a2a)) = exchange.protocol_mut() else {
         return;
     };
     a2a.error = Some(error);
+    let message = Protocol::A2a(A2a {
+        error: a2a.error.clone(),
+        ..identity(a2a)
+    });
     if streamed {
-        let message = A2a {
-            error: a2a.error.clone(),
-            ..identity(a2a)
-        };
-        exchange.report(&Protocol::A2a(message));
+        exchange.report(&message);
     }
+    note(exchange, |_| message);
 }
 
 /// Logs a streamed message. The one that ends the agent's turn is its result, and always logged.
 fn report(kind: Kind, payload: &Payload<'_>, ends_turn: bool, exchange: &mut Exchange) {
-    let message = |exchange: &Exchange| {
-        let room = Room::of(exchange);
-        let mut message = match exchange.protocol() {
-            Some(Protocol::A2a(a2a)) => identity(a2a),
-            _ => A2a::default(),
-        };
-        message.state = payload.state();
-        if room.is_open() {
-            message.message = payload.said(kind, room);
-            Artifacts::default().add_all(&mut message.artifact, payload, room);
-        }
-        Protocol::A2a(message)
-    };
     if ends_turn {
-        exchange.report(&message(exchange));
+        exchange.report(&own_record(kind, payload, exchange));
     } else {
-        exchange.report_update(message);
+        exchange.report_update(|exchange| own_record(kind, payload, exchange));
     }
+}
+
+/// Leaves a message's record for the plugins that judge it, if there are any.
+fn note(exchange: &mut Exchange, message: impl FnOnce(&Exchange) -> Protocol) {
+    let frame = exchange.findings().is_some().then(|| message(exchange));
+    if let Some(findings) = exchange.findings() {
+        findings.frame = frame;
+    }
+}
+
+fn own_record(kind: Kind, payload: &Payload<'_>, exchange: &Exchange) -> Protocol {
+    let room = Room::of(exchange);
+    let mut message = match exchange.protocol() {
+        Some(Protocol::A2a(a2a)) => identity(a2a),
+        _ => A2a::default(),
+    };
+    message.state = payload.state();
+    if room.is_open() {
+        message.message = payload.said(kind, room);
+        Artifacts::default().add_all(&mut message.artifact, payload, room);
+    }
+    Protocol::A2a(message)
 }
 
 fn identity(call: &A2a) -> A2a {

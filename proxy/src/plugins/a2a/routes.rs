@@ -24,6 +24,10 @@ impl Operation {
         self == SEND || self == STREAM
     }
 
+    pub(super) fn streams(self) -> bool {
+        self == STREAM || self == SUBSCRIBE
+    }
+
     const fn new(v0_3: &'static str, v1_0: &'static str) -> Self {
         Self { v0_3, v1_0 }
     }

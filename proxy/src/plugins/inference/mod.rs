@@ -1,6 +1,7 @@
 //! Calls to models: OpenAI's Chat Completions and Responses, Anthropic's Messages, and Gemini.
 
 mod anthropic;
+mod calls;
 mod chat;
 mod drafts;
 mod gemini;
@@ -10,9 +11,11 @@ mod reply;
 mod request;
 mod responses;
 
+use self::calls::Calls;
 use self::drafts::Drafts;
 use self::repeat::Repeats;
 use self::reply::{Dialect, Reply};
+use super::denial::Status;
 use super::json::OneOrMany;
 use super::record::{self, Room};
 use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Verdict};
@@ -30,6 +33,8 @@ pub(crate) struct State {
     indices: Vec<Option<u64>>,
     drafts: Drafts,
     repeats: Repeats,
+    /// Only if some plugin needs them whole.
+    calls: Option<Box<Calls>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +65,8 @@ impl Plugin for InferenceParser {
             let streams_array = api == Api::Gemini && inference.stream == Some(true);
             state.api = Some(api);
             exchange.claim_as(Protocol::Inference(inference));
+            exchange.speak_as(|_| api.voice());
+            state.calls = exchange.findings().map(|_| Box::default());
             if streams_array {
                 exchange.claim_elements();
             }
@@ -73,6 +80,9 @@ impl Plugin for InferenceParser {
         message: &Message<'_>,
         exchange: &mut Exchange,
     ) -> Verdict {
+        if let (Some(api), Some(calls)) = (state.api, &mut state.calls) {
+            calls.read(api, message, exchange);
+        }
         match state.api {
             None => {}
             Some(Api::Chat) => state.read::<chat::Completion<'_>>(message, exchange),
@@ -138,6 +148,15 @@ impl State {
 }
 
 impl Api {
+    fn voice(self) -> Status {
+        match self {
+            Self::Chat => Status::Chat,
+            Self::Responses => Status::Responses,
+            Self::Anthropic => Status::Anthropic,
+            Self::Gemini => Status::Gemini,
+        }
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Chat => "openai-chat",

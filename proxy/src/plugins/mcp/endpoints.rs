@@ -4,6 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use tokio::sync::mpsc;
+
 use super::identity;
 use crate::pipeline::{Exchange, Request};
 use crate::session::{Mcp, Scalar};
@@ -24,13 +26,15 @@ pub(crate) struct Endpoint(u64);
 struct Workload {
     /// How many open streams have named each endpoint. A stream names only one.
     streams: HashMap<Endpoint, usize>,
+    /// The way into the latest of them, if any plugin can deny a call.
+    inboxes: HashMap<Endpoint, mpsc::Sender<String>>,
     /// Oldest first.
     waiting: VecDeque<(Endpoint, Mcp)>,
 }
 
 impl Endpoints {
     /// Registers the stream whose `endpoint` frame has this data, if that is a URL.
-    pub(super) fn open(&self, data: &[u8], exchange: &Exchange) -> Option<Endpoint> {
+    pub(super) fn open(&self, data: &[u8], exchange: &mut Exchange) -> Option<Endpoint> {
         let url = str::from_utf8(data).ok()?.trim();
         if !url.contains(['/', '?']) || url.contains([' ', '\n', '"', '{']) {
             return None;
@@ -48,6 +52,9 @@ impl Endpoints {
             .entry(exchange.workload_id().to_owned())
             .or_default();
         *workload.streams.entry(endpoint).or_default() += 1;
+        workload
+            .inboxes
+            .extend(exchange.open_inbox().map(|inbox| (endpoint, inbox)));
         Some(endpoint)
     }
 
@@ -61,6 +68,7 @@ impl Endpoints {
             Some(streams @ 2..) => *streams -= 1,
             _ => {
                 workload.streams.remove(&endpoint);
+                workload.inboxes.remove(&endpoint);
                 workload.waiting.retain(|(on, _)| *on != endpoint);
             }
         }
@@ -82,6 +90,18 @@ impl Endpoints {
             exchange,
         );
         streams.contains_key(&endpoint).then_some(endpoint)
+    }
+
+    pub(super) fn inbox(
+        &self,
+        endpoint: Endpoint,
+        exchange: &Exchange,
+    ) -> Option<mpsc::Sender<String>> {
+        self.lock()
+            .get(exchange.workload_id())?
+            .inboxes
+            .get(&endpoint)
+            .cloned()
     }
 
     /// Remembers calls until their answers come.

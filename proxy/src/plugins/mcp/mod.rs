@@ -8,6 +8,7 @@ mod wire;
 use self::endpoints::{Endpoint, Endpoints};
 pub(super) use self::request::actions;
 use self::wire::{Envelope, Envelopes};
+use super::denial::{Answers, Listener, Rpc};
 use super::record::{self, Room};
 use crate::pipeline::{Exchange, Message, Needs, Plugin, Request, Verdict};
 use crate::session::{Content, End, Mcp, Protocol};
@@ -63,10 +64,23 @@ impl Plugin for McpParser {
             None => Role::Listener,
         };
         exchange.claim_as(Protocol::Mcp(mcp));
+        match role {
+            Role::Listener => exchange.speak_as(|_| Listener::default()),
+            _ => exchange.speak_as(|exchange| {
+                let inbox = endpoint.and_then(|endpoint| self.endpoints.inbox(endpoint, exchange));
+                Rpc::new(
+                    request.body(),
+                    inbox.map_or(Answers::InBody, Answers::OnStream),
+                )
+            }),
+        }
         Verdict::pass()
     }
 
     fn message(&self, role: &mut Role, message: &Message<'_>, exchange: &mut Exchange) -> Verdict {
+        if matches!(role, Role::Listener | Role::Stream(_)) {
+            exchange.speak_as(|_| Listener::at(message.data()));
+        }
         match *role {
             Role::Unrelated => {}
             Role::Candidate | Role::Listener if message.event() == Some("endpoint") => {
@@ -80,10 +94,12 @@ impl Plugin for McpParser {
         Verdict::pass()
     }
 
-    fn finish(&self, role: Role, _: End, exchange: &mut Exchange) {
+    fn finish(&self, role: Role, end: End, exchange: &mut Exchange) {
         match (role, exchange.protocol()) {
             (Role::Stream(endpoint), _) => self.endpoints.close(endpoint, exchange),
-            (Role::Post(endpoint), Some(Protocol::Mcp(mcp))) if exchange.status() >= Some(400) => {
+            (Role::Post(endpoint), Some(Protocol::Mcp(mcp)))
+                if end == End::Denied || exchange.status() >= Some(400) =>
+            {
                 for id in calls(mcp).filter_map(|call| call.id.as_ref()) {
                     self.endpoints.take(endpoint, id, exchange);
                 }
@@ -109,6 +125,8 @@ impl McpParser {
         if !record::read(&mut envelopes, message, exchange) {
             return;
         }
+        let is_judged = exchange.findings().is_some();
+        let mut batch = Vec::new();
         for (position, envelope) in envelopes.list.iter().enumerate() {
             if position == record::LIST {
                 return exchange.too_large();
@@ -117,30 +135,51 @@ impl McpParser {
                 if message.is_streamed() {
                     report_from_server(&envelope, exchange);
                 }
+                if is_judged {
+                    batch.push(envelope.server_message(Room::of(exchange)));
+                }
                 continue;
             }
-            let call = answer(role, &envelope, message.is_streamed(), exchange);
+            let is_wanted = message.is_streamed() || is_judged;
+            let call = answer(role, &envelope, message.is_streamed(), is_wanted, exchange);
+            if !is_wanted {
+                continue;
+            }
+            let id = record::scalar(envelope.id);
+            let posted = || match role {
+                Role::Stream(endpoint) => self.endpoints.take(endpoint, id.as_ref()?, exchange),
+                _ => None,
+            };
+            let mut answered = call.or_else(posted).unwrap_or_default();
+            answered.id = id;
+            envelope.answer(&mut answered, Room::of(exchange));
+            if is_judged {
+                batch.push(answered.clone());
+            }
             if message.is_streamed() {
-                let id = record::scalar(envelope.id);
-                let posted = || match role {
-                    Role::Stream(endpoint) => self.endpoints.take(endpoint, id.as_ref()?, exchange),
-                    _ => None,
-                };
-                let mut answered = call.or_else(posted).unwrap_or_default();
-                answered.id = id;
-                envelope.answer(&mut answered, Room::of(exchange));
                 exchange.report(&Protocol::Mcp(answered));
             }
+        }
+        if let Some(findings) = exchange.findings() {
+            let frame = match envelopes.is_array {
+                true => Some(Mcp {
+                    batch,
+                    ..Mcp::default()
+                }),
+                false => batch.pop(),
+            };
+            findings.frame = frame.map(Protocol::Mcp);
         }
     }
 }
 
-/// Records an answer in the exchange's call that it belongs to. If the answer is `streamed`, gives
-/// that call's identity for its `message` event.
+/// Records an answer in the exchange's call that it belongs to. If that `is_wanted`, gives
+/// the call's identity for the message's own record.
 fn answer(
     role: Role,
     envelope: &Envelope<'_>,
     streamed: bool,
+    is_wanted: bool,
     exchange: &mut Exchange,
 ) -> Option<Mcp> {
     let room = Room::of(exchange);
@@ -153,7 +192,7 @@ fn answer(
         let room = room.beside(mcp.batch.iter().flat_map(contents));
         let call = &mut mcp.batch[position];
         envelope.answer(call, room);
-        return streamed.then(|| identity(call));
+        return is_wanted.then(|| identity(call));
     }
     // A server that refuses a request unread makes up an id, or gives none.
     let is_refusal =
@@ -162,7 +201,7 @@ fn answer(
     let is_unread = matches!(role, Role::Call) && mcp.id.is_none() && mcp.batch.is_empty();
     if is_its_call(mcp) || is_refusal || is_unread || (!streamed && awaits_answer(mcp)) {
         envelope.answer(mcp, room);
-        return streamed.then(|| identity(mcp));
+        return is_wanted.then(|| identity(mcp));
     }
     None
 }

@@ -6,21 +6,21 @@ use bytes::Bytes;
 use tokio::task::yield_now;
 
 use super::coding::{Coding, Decoder};
+use super::judged::Judged;
 use super::{Following, Pipe, Side, Stop, Transit};
-use crate::budget::Buffer;
 use crate::pipeline::{Bodies, Denial, EVERY_STAGE, Judging, Message};
 use crate::session::Uninspected;
 use crate::sse::{Found, Splitter};
 
-/// Splits a body as it passes. Under enforcement, a frame passes only once it has been judged.
+/// Splits a body as it passes.
 pub(super) struct Frames<'a> {
-    splitter: Splitter,
-    dispatcher: Dispatcher<'a>,
-    view: View,
+    pub(super) splitter: Splitter,
+    pub(super) dispatcher: Dispatcher<'a>,
+    pub(super) view: View,
 }
 
 /// How the splitter gets to see the body.
-enum View {
+pub(super) enum View {
     Plain,
     Decoded(Box<Decoder>),
     Lost,
@@ -77,10 +77,11 @@ impl<'a> Frames<'a> {
         &mut self,
         pipe: &mut impl Pipe,
         read: Vec<Bytes>,
+        has_length: bool,
     ) -> Result<(), Stop> {
         let transit = self.dispatcher.transit;
         if transit.settings().pipeline.holds() {
-            return Box::pin(self.carry_judged(pipe, read)).await;
+            return Box::pin(Judged::new(transit, self, pipe).carry(read, has_length)).await;
         }
         pipe.start(Following::Original).await?;
         while let Some(data) = transit.listen(Side::Response, pipe).await? {
@@ -92,69 +93,19 @@ impl<'a> Frames<'a> {
         Ok(())
     }
 
-    async fn carry_judged(&mut self, pipe: &mut impl Pipe, read: Vec<Bytes>) -> Result<(), Stop> {
-        let transit = self.dispatcher.transit;
-        let mut held = Buffer::new(&transit.link.shares.memory);
-        let mut read = read.into_iter();
-        pipe.start(Following::Released).await?;
-        loop {
-            let mut data = match read.next() {
-                Some(data) => data,
-                None => match transit.listen(Side::Response, pipe).await? {
-                    Some(data) => data,
-                    None => break,
-                },
-            };
-            // Plain frames are released one by one. Compressed ones cannot be told apart on the wire.
-            if let View::Plain = self.view {
-                let mut rest = &data[..];
-                while let Some(found) = self.splitter.next(&mut rest) {
-                    if let Some(judging) = self.dispatcher.dispatch(found)? {
-                        judging.await?;
-                    }
-                    let judged = data.slice(..data.len() - rest.len());
-                    let unjudged = data.slice(judged.len()..);
-                    release(pipe, &mut held, judged, 1).await?;
-                    data = unjudged;
-                    rest = &data[..];
-                }
-            } else if self.scan(&data).await? > 0 {
-                // The frame that the held reads ended in has now been judged.
-                release(pipe, &mut held, Bytes::new(), 0).await?;
-            }
-            let is_judged = !self.splitter.is_mid_frame() || matches!(self.view, View::Lost);
-            if is_judged || !self.hold(&mut held, &data)? {
-                release(pipe, &mut held, data, 0).await?;
+    /// From here on the caller decodes the body.
+    pub(super) fn take_decoder(&mut self) -> Option<Box<Decoder>> {
+        match std::mem::replace(&mut self.view, View::Plain) {
+            View::Decoded(decoder) => Some(decoder),
+            view => {
+                self.view = view;
+                None
             }
         }
-        self.finish().await?;
-        release(pipe, &mut held, Bytes::new(), 0).await?;
-        pipe.finish();
-        Ok(())
-    }
-
-    /// Keeps back part of a frame. False if it cannot, and no plugin insists.
-    fn hold(&self, held: &mut Buffer, data: &[u8]) -> Result<bool, Denial> {
-        // Twice the limit on a frame's fields leaves room for the names, line ends and comments.
-        let limit = self
-            .dispatcher
-            .transit
-            .settings()
-            .limits
-            .frame
-            .saturating_mul(2);
-        let stored = match held.len() + data.len() > limit {
-            true => Err(Uninspected::TooLarge),
-            false => held.extend(data).map_err(Uninspected::from),
-        };
-        stored.map_or_else(
-            |reason| self.dispatcher.miss(reason).map(|()| false),
-            |()| Ok(true),
-        )
     }
 
     /// Dispatches the frames that end in `data`, and says how many there were.
-    async fn scan(&mut self, mut data: &[u8]) -> Result<usize, Denial> {
+    pub(super) async fn scan(&mut self, mut data: &[u8]) -> Result<usize, Denial> {
         match self.view {
             View::Plain => {
                 self.dispatcher
@@ -190,7 +141,7 @@ impl<'a> Frames<'a> {
         Ok(events)
     }
 
-    async fn finish(&mut self) -> Result<(), Denial> {
+    pub(super) async fn finish(&mut self) -> Result<(), Denial> {
         let found = self
             .splitter
             .finish()
@@ -198,25 +149,14 @@ impl<'a> Frames<'a> {
         if let Some(judging) = found.map_or(Ok(None), |found| self.dispatcher.dispatch(found))? {
             judging.await?;
         }
-        Ok(())
+        match self.dispatcher.transit.chain.holds_call() {
+            true => self.dispatcher.miss(Uninspected::Malformed),
+            false => Ok(()),
+        }
     }
 }
 
-/// Sends what was held and then `data`, which complete this many events.
-async fn release(
-    pipe: &mut impl Pipe,
-    held: &mut Buffer,
-    data: Bytes,
-    events: usize,
-) -> Result<(), Stop> {
-    pipe.release(Bytes::copy_from_slice(held)).await?;
-    held.clear();
-    pipe.release(data).await?;
-    pipe.write(Bytes::new(), events);
-    Ok(())
-}
-
-struct Dispatcher<'a> {
+pub(super) struct Dispatcher<'a> {
     transit: &'a Transit<'a>,
     stages: Range<usize>,
 }
@@ -238,7 +178,7 @@ impl Dispatcher<'_> {
     }
 
     /// Gives a future only if some plugin has something to say.
-    fn dispatch<'m>(&'m self, found: Found<'m>) -> Result<Option<Judging<'m>>, Denial> {
+    pub(super) fn dispatch<'m>(&'m self, found: Found<'m>) -> Result<Option<Judging<'m>>, Denial> {
         let chain = &self.transit.chain;
         chain.record(|outcome| outcome.frames = outcome.frames.map(|frames| frames + 1));
         let message = match found {
@@ -260,4 +200,4 @@ impl Dispatcher<'_> {
 }
 
 /// One read can decode to megabytes. Other connections get a turn after each 256 KiB.
-const BLOCKS_A_TURN: u32 = 16;
+pub(super) const BLOCKS_A_TURN: u32 = 16;

@@ -5,6 +5,7 @@
 
 mod coding;
 mod frames;
+mod judged;
 mod request;
 mod response;
 mod whole;
@@ -12,15 +13,15 @@ mod whole;
 use std::cell::Cell;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http::header::{CONTENT_TYPE, EXPECT};
-use http::{HeaderMap, StatusCode};
 
 pub(super) use self::request::RequestBody;
 pub(super) use self::response::ResponseBody;
 use super::Settings;
 use super::backlog::Backlog;
 use super::link::Link;
-use crate::pipeline::{Chain, Denial, Head};
+use crate::pipeline::{Chain, Denial, Head, Notice};
 use crate::session::End;
 
 /// An exchange in flight. If nothing else ends it, dropping it does.
@@ -60,10 +61,12 @@ impl<'a> Transit<'a> {
         listens.then_some(self.heard.get())
     }
 
-    /// Records that the client is answered with a denial, in place of any response of upstream's.
-    pub(super) fn record_denial(&self) {
+    /// The answer to a denial, in place of any response of upstream's. Its status is recorded.
+    pub(super) fn answer(&self, denial: &Denial) -> Notice {
+        let notice = self.chain.notice(denial);
         self.chain
-            .record(|outcome| outcome.status = Some(StatusCode::FORBIDDEN.as_u16()));
+            .record(|outcome| outcome.status = Some(notice.status.as_u16()));
+        notice
     }
 
     /// Reads the next piece of a body, under the idle timer.
@@ -108,6 +111,9 @@ pub(super) trait Pipe {
     /// Ends the body, with its trailers.
     fn finish(&mut self);
 
+    /// Ends the body though the sender has not, and is rid of the rest.
+    async fn finish_early(&mut self);
+
     /// Sends what was held back, no faster than the receiver takes it.
     async fn release(&mut self, mut data: Bytes) -> Result<(), Stop> {
         while !data.is_empty() {
@@ -125,6 +131,8 @@ pub(super) enum Following {
     Original,
     /// The same body, but only as much of it as is written.
     Released,
+    /// What is written, which is uncompressed and of no known length.
+    Reframed,
     /// Another body, of this length and uncompressed.
     Replacement(usize),
 }
@@ -146,11 +154,6 @@ impl From<Denial> for Stop {
 enum Side {
     Request,
     Response,
-}
-
-/// The body of the 403 that a denial is answered with.
-pub(super) fn denial_body(Denial(message): &Denial) -> String {
-    serde_json::json!({"error": {"type": "denied", "message": message}}).to_string()
 }
 
 /// Whether the client sends its body only when it is told to continue.

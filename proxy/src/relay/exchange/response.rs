@@ -1,6 +1,7 @@
 //! A response's way to the client: streamed, buffered or relayed, as its `Content-Type` says.
 
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, StatusCode};
 
 use super::coding::Coding;
@@ -14,6 +15,7 @@ use crate::session::{Shape, Uninspected};
 pub(in crate::relay) struct ResponseBody {
     reading: Reading,
     coding: Coding,
+    has_length: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,14 +43,18 @@ impl ResponseBody {
             chain.request(None).await?;
             chain.cannot_inspect(Bodies::Json, Uninspected::Incomplete)?;
         }
+        chain.allow(&transit.link.shares.memory, transit.settings().limits.body);
         let claim = chain.response(Response { status, headers }).await?;
         let media_type = media_type(headers);
+        // A model's SDK reads the body of any success, where MCP's 202 has only a word.
+        let is_result =
+            || status == StatusCode::OK || (status.is_success() && chain.judges_calls());
         let (reading, shape) = if media_type.eq_ignore_ascii_case(b"text/event-stream") {
             match transit.settings().pipeline.rewrites() {
                 true => (Reading::BufferedEvents, Shape::Buffered),
                 false => (Reading::Events, Shape::Streamed),
             }
-        } else if claim != Claim::None && status == StatusCode::OK && !is_json(media_type) {
+        } else if claim != Claim::None && !is_json(media_type) && is_result() {
             (Reading::Unknown, Shape::Relayed)
         } else if claim == Claim::None || !is_json(media_type) {
             (Reading::Not, Shape::Relayed)
@@ -59,7 +65,11 @@ impl ResponseBody {
         };
         chain.record(|outcome| outcome.mode = Some(shape));
         let coding = Coding::of(headers);
-        Ok(Self { reading, coding })
+        Ok(Self {
+            reading,
+            coding,
+            has_length: headers.contains_key(CONTENT_LENGTH),
+        })
     }
 
     pub(in crate::relay) fn is_event_stream(&self) -> bool {
@@ -77,7 +87,7 @@ impl ResponseBody {
             Reading::Events => {
                 Box::pin(async {
                     Frames::events(transit, self.coding)?
-                        .carry(pipe, Vec::new())
+                        .carry(pipe, Vec::new(), self.has_length)
                         .await
                 })
                 .await
@@ -85,34 +95,41 @@ impl ResponseBody {
             Reading::Elements => {
                 Box::pin(async {
                     Frames::elements(transit, self.coding)?
-                        .carry(pipe, Vec::new())
+                        .carry(pipe, Vec::new(), self.has_length)
                         .await
                 })
                 .await
             }
-            Reading::BufferedEvents => Box::pin(buffer_events(transit, self.coding, pipe)).await,
-            Reading::Json => Box::pin(buffer_json(transit, self.coding, pipe)).await,
-            Reading::Unknown => {
-                pipe.start(if transit.settings().pipeline.holds() {
-                    Following::Released
-                } else {
-                    Following::Original
-                })
-                .await?;
-                if let Some(data) = pipe.read().await? {
-                    transit
-                        .chain
-                        .cannot_inspect(Bodies::Json, Uninspected::UnknownType)?;
-                    pipe.write(data, 0);
-                }
-                relay(pipe).await
+            Reading::BufferedEvents => {
+                Box::pin(buffer_events(transit, self.coding, self.has_length, pipe)).await
             }
+            Reading::Json => Box::pin(buffer_json(transit, self.coding, pipe)).await,
+            Reading::Unknown => Box::pin(relay_unknown(transit, pipe)).await,
             Reading::Not => {
                 pipe.start(Following::Original).await?;
                 relay(pipe).await
             }
         }
     }
+}
+
+/// Under enforcement the head waits for the body, so that a refusal can be an answer of its own.
+async fn relay_unknown(transit: &Transit<'_>, pipe: &mut impl Pipe) -> Result<(), Stop> {
+    let holds = transit.settings().pipeline.holds();
+    if !holds {
+        pipe.start(Following::Original).await?;
+    }
+    let first = pipe.read().await?;
+    if first.is_some() {
+        transit
+            .chain
+            .cannot_inspect(Bodies::Json, Uninspected::UnknownType)?;
+    }
+    if holds {
+        pipe.start(Following::Released).await?;
+    }
+    pipe.write(first.unwrap_or_default(), 0);
+    relay(pipe).await
 }
 
 async fn buffer_json(
@@ -141,6 +158,7 @@ async fn buffer_json(
 async fn buffer_events(
     transit: &Transit<'_>,
     coding: Coding,
+    has_length: bool,
     pipe: &mut impl Pipe,
 ) -> Result<(), Stop> {
     let mut whole = Whole::new(transit, Side::Response, coding, Bodies::Json);
@@ -153,7 +171,7 @@ async fn buffer_events(
                 .chain
                 .record(|outcome| outcome.mode = Some(Shape::Streamed));
             return Frames::events(transit, coding)?
-                .carry(pipe, whole.into_held())
+                .carry(pipe, whole.into_held(), has_length)
                 .await;
         }
     };

@@ -7,9 +7,9 @@ use std::task::{Context, Poll};
 
 use super::pipe::Progress;
 use super::{Next, Refusal, denied};
-use crate::pipeline::Bodies;
+use crate::pipeline::{Bodies, Denial};
 use crate::relay::backlog::ENOUGH;
-use crate::relay::exchange::{Stop, Transit, denial_body};
+use crate::relay::exchange::{Stop, Transit};
 use crate::relay::link::Legs;
 use crate::relay::watchdog::{Pulse, Watchdog};
 use crate::relay::wire::Ending;
@@ -20,7 +20,6 @@ use crate::session::{End, Uninspected};
 pub(super) struct State {
     pub(super) request: Progress,
     pub(super) response: Progress,
-    pub(super) is_close_delimited: Cell<bool>,
     pub(super) may_outlive_denial: Cell<bool>,
     /// The response has been passed on ahead of its parsing, which must come before any ending.
     pub(super) is_yielding: Cell<bool>,
@@ -151,7 +150,7 @@ where
         self.request_broke = sent.is_err();
         match sent {
             Ok(()) => {}
-            Err(Stop::Denied(denial)) => self.deny(denial_body(&denial)),
+            Err(Stop::Denied(denial)) => self.deny(&denial),
             Err(Stop::Broken) => {
                 let is_malformed = self.legs.client.ending().is_none();
                 if is_malformed {
@@ -185,9 +184,14 @@ where
             return;
         };
         match answered {
+            Ok(Answer::Final) if self.state.response.needs_close() => {
+                self.legs.upstream.send_fin();
+                self.sending = None;
+                self.settle(End::Complete, Next::Close);
+            }
             Ok(Answer::Final) => self.settle(End::Complete, Next::Exchange),
             Ok(Answer::Upgrade) => self.settle(End::Complete, Next::Opaque),
-            Err(Stop::Denied(denial)) => self.deny(denial_body(&denial)),
+            Err(Stop::Denied(denial)) => self.deny(&denial),
             Err(Stop::Broken) => {
                 if self.legs.upstream.ending().is_none() {
                     self.legs
@@ -247,23 +251,23 @@ where
         self.legs.client.is_broken() || self.legs.client.ending() == Some(Ending::Reset)
     }
 
-    fn deny(&mut self, body: String) {
+    fn deny(&mut self, denial: &Denial) {
         let State {
             request, response, ..
         } = self.state;
         if response.following.get().is_some() {
             return self.cut(End::Denied);
         }
-        self.transit.record_denial();
+        let notice = self.transit.answer(denial);
         let is_exchanged = self.sending.is_none() && response.is_read.get();
         let upstream_is_clean = request.following.get().is_none() || is_exchanged;
         if request.is_read.get() && upstream_is_clean && self.state.may_outlive_denial.get() {
-            self.legs.client.queue(&denied(&body, true));
+            self.legs.client.queue(&denied(&notice, true));
             (self.sending, self.request_broke) = (None, false);
             self.settle(End::Denied, Next::Exchange);
         } else {
             self.sending = None;
-            self.settle(End::Denied, Next::Refuse(Refusal::Denied(body)));
+            self.settle(End::Denied, Next::Refuse(Refusal::Denied(Box::new(notice))));
         }
     }
 
@@ -275,7 +279,7 @@ where
         // Lenient clients take a close for the end of a head, too.
         let is_in_head =
             self.state.response.following.get().is_none() && self.legs.upstream.passed() > 0;
-        let next = if is_in_head || self.state.is_close_delimited.get() {
+        let next = if is_in_head || self.state.response.is_close_delimited.get() {
             Next::Cut
         } else {
             Next::Close

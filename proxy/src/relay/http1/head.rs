@@ -63,8 +63,8 @@ pub(super) fn interim_status(head: &[u8]) -> Option<&[u8]> {
     (status[0] == b'1' && status != b"101").then_some(status)
 }
 
-/// The head for an uncompressed body of `length` bytes that replaces the original.
-pub(super) fn for_replacement(head: &[u8], length: usize) -> Vec<u8> {
+/// The head for an uncompressed body that replaces the original, with a `field` that says how it ends.
+pub(super) fn for_replacement(head: &[u8], field: &str) -> Vec<u8> {
     let describes_original = |line: &[u8]| {
         let mut names = crate::relay::exchange::OF_THE_ORIGINAL.iter();
         names.any(|name| value(line, name).is_some())
@@ -72,7 +72,7 @@ pub(super) fn for_replacement(head: &[u8], length: usize) -> Vec<u8> {
     let kept =
         lines(head).filter(|line| !line.trim_ascii().is_empty() && !describes_original(line));
     let mut edited: Vec<u8> = kept.flatten().copied().collect();
-    edited.extend(format!("Content-Length: {length}\r\n\r\n").bytes());
+    edited.extend(format!("{field}\r\n\r\n").bytes());
     edited
 }
 

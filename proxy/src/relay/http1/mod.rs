@@ -27,7 +27,7 @@ use super::link::{HeadMemory, Legs};
 use super::sniff::{Sniffed, Sniffer};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
-use crate::pipeline::Head;
+use crate::pipeline::{Head, Notice};
 use crate::session::{Carried, Direction};
 
 /// What becomes of the connection.
@@ -52,8 +52,7 @@ pub(super) enum Refusal {
     HeadTooLarge,
     AmbiguousLength,
     Malformed,
-    /// With the body of the answer.
-    Denied(String),
+    Denied(Box<Notice>),
 }
 
 /// Carries the request whose head is the first `length` bytes of the client's input, and its
@@ -158,6 +157,7 @@ fn open<'a>(
         true => Role::ExpectantRequest,
         false => Role::Request,
     };
+    state.response.lacks_chunks.set(version == Version::HTTP_10);
     // A denial has a body, which the answer to a HEAD cannot have.
     state
         .may_outlive_denial
@@ -218,6 +218,7 @@ async fn read_response<'a>(
     }
     state.may_outlive_denial.update(|may| may && !is_upgrade);
     state
+        .response
         .is_close_delimited
         .set(matches!(framing, Framing::UntilClose));
     let unsent = if holds { bytes } else { Bytes::new() };
@@ -342,7 +343,7 @@ pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
             "the request has conflicting lengths",
         ),
         Refusal::Malformed => bad(StatusCode::BAD_REQUEST, "the request is malformed"),
-        Refusal::Denied(body) => denied(&body, false),
+        Refusal::Denied(notice) => denied(&notice, false),
     });
     linger(legs).await;
 }
@@ -367,8 +368,8 @@ pub(super) async fn linger(legs: &Legs) {
     let _ = timeout(LINGER, linger).await;
 }
 
-fn denied(body: &str, keep_alive: bool) -> Vec<u8> {
-    reply(StatusCode::FORBIDDEN, "application/json", body, keep_alive)
+fn denied(notice: &Notice, keep_alive: bool) -> Vec<u8> {
+    reply(notice.status, notice.media_type, &notice.body, keep_alive)
 }
 
 pub(super) fn reply(status: StatusCode, media_type: &str, body: &str, keep_alive: bool) -> Vec<u8> {

@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::task::coop;
+use tokio::time::timeout;
 
 use super::head;
 use super::parse::Framing;
@@ -44,9 +46,19 @@ pub(super) struct Progress {
     pub(super) is_read: Cell<bool>,
     /// Weir has told the client to continue, because it must see the body before upstream is asked.
     pub(super) is_continued: Cell<bool>,
+    /// The receiver speaks HTTP/1.0, which has no chunks.
+    pub(super) lacks_chunks: Cell<bool>,
+    /// The receiver takes a close for the end of the body.
+    pub(super) is_close_delimited: Cell<bool>,
 }
 
 impl Progress {
+    /// Whether the message has been passed on in a way that no other can follow.
+    pub(super) fn needs_close(&self) -> bool {
+        let is_reframed = self.following.get() == Some(Following::Reframed);
+        !self.is_read.get() || (is_reframed && self.is_close_delimited.get())
+    }
+
     /// Whether the receiver has the very bytes that have been read, so that a tunnel could go on.
     pub(super) fn is_verbatim(&self) -> bool {
         self.following.get() == Some(Following::Original)
@@ -164,8 +176,11 @@ impl<'a> Message<'a> {
 
     /// Whether what is written needs chunked framing from here.
     fn frames_chunks(&self) -> bool {
-        matches!(self.framing, Framing::Chunked(_))
-            && self.progress.following.get() == Some(Following::Released)
+        match self.progress.following.get() {
+            Some(Following::Released) => matches!(self.framing, Framing::Chunked(_)),
+            Some(Following::Reframed) => !self.progress.is_close_delimited.get(),
+            _ => false,
+        }
     }
 }
 
@@ -191,7 +206,24 @@ impl Pipe for Message<'_> {
         }
         let head = std::mem::take(&mut self.head);
         match body {
-            Following::Replacement(length) => self.to.queue(&head::for_replacement(&head, length)),
+            Following::Replacement(length) => {
+                let field = format!("Content-Length: {length}");
+                self.to.queue(&head::for_replacement(&head, &field));
+            }
+            Following::Reframed => {
+                let Progress {
+                    lacks_chunks,
+                    is_close_delimited,
+                    ..
+                } = self.progress;
+                let is_old = lacks_chunks.get() || !head.starts_with(b"HTTP/1.1");
+                is_close_delimited.update(|is| is || is_old);
+                let field = match is_close_delimited.get() {
+                    true => "Connection: close",
+                    false => "Transfer-Encoding: chunked",
+                };
+                self.to.queue(&head::for_replacement(&head, field));
+            }
             Following::Original | Following::Released => self.to.queue(&head),
         }
         self.progress.following.set(Some(body));
@@ -214,9 +246,28 @@ impl Pipe for Message<'_> {
     }
 
     fn finish(&mut self) {
-        if let (Framing::Chunked(chunked), true) = (&self.framing, self.frames_chunks()) {
-            self.to.queue(b"0\r\n");
-            self.to.queue(chunked.trailers().unwrap_or_default());
+        if !self.frames_chunks() {
+            return;
         }
+        let is_released = self.progress.following.get() == Some(Following::Released);
+        self.to.queue(b"0\r\n");
+        self.to.queue(match &self.framing {
+            Framing::Chunked(chunked) if is_released => chunked.trailers().unwrap_or_default(),
+            _ => b"\r\n",
+        });
+    }
+
+    async fn finish_early(&mut self) {
+        if !self.frames_chunks() {
+            return;
+        }
+        // If the rest comes soon, the connection can be used again. The client must not try that
+        // before it is known, so the last chunk waits.
+        let discard = async { while let Ok(Some(_)) = self.read().await {} };
+        let _ = timeout(DRAIN, discard).await;
+        self.to.queue(b"0\r\n\r\n");
     }
 }
+
+/// A tool call is mostly the last thing in a reply, so little of it is left.
+const DRAIN: Duration = Duration::from_millis(500);

@@ -101,12 +101,14 @@ where
 
     async fn start(&mut self, body: Following) -> Result<(), Stop> {
         let (mut headers, open) = self.head.take().ok_or(Stop::Broken)?;
-        if let Following::Replacement(length) = body {
+        if let Following::Replacement(_) | Following::Reframed = body {
             for name in OF_THE_ORIGINAL {
                 headers.remove(*name);
             }
-            headers.insert(CONTENT_LENGTH, length.into());
             self.is_replaced = true;
+        }
+        if let Following::Replacement(length) = body {
+            headers.insert(CONTENT_LENGTH, length.into());
         }
         let stream = Box::pin(open(headers, self.is_bare)).await;
         *self.to.stream.borrow_mut() = Some(stream.map_err(|error| self.to.fail(&error))?);
@@ -129,6 +131,12 @@ where
 
     fn room(&mut self) -> impl Future<Output = Result<usize, Stop>> {
         poll_fn(|cx| self.to.queue.poll_room(cx).map(Ok))
+    }
+
+    /// The sender's stream is reset when the exchange lets go of it.
+    async fn finish_early(&mut self) {
+        self.is_replaced = true;
+        self.finish();
     }
 
     fn finish(&mut self) {

@@ -17,9 +17,7 @@ use super::outlet::{Chunk, Outlet};
 use super::pipe::Message;
 use crate::budget::Lease;
 use crate::pipeline::{Denial, Head};
-use crate::relay::exchange::{
-    RequestBody, ResponseBody, Stop, Transit, denial_body, expects_continue,
-};
+use crate::relay::exchange::{RequestBody, ResponseBody, Stop, Transit, expects_continue};
 use crate::relay::link::Legs;
 use crate::relay::watchdog::{Pulse, Watchdog};
 use crate::session::End;
@@ -239,17 +237,17 @@ impl Stream<'_> {
         if self.to_client.stream.borrow().is_some() {
             return Err(Reason::INTERNAL_ERROR);
         }
-        self.transit.record_denial();
+        let notice = self.transit.answer(denial);
         let mut head = Response::new(());
-        *head.status_mut() = StatusCode::FORBIDDEN;
+        *head.status_mut() = notice.status;
         head.headers_mut()
-            .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            .insert(CONTENT_TYPE, HeaderValue::from_static(notice.media_type));
         let sent = self
             .respond
             .borrow_mut()
             .send_response(head, false)
             .and_then(|mut stream| {
-                stream.send_data(Chunk::of(denial_body(denial).into(), &self.to_client), true)?;
+                stream.send_data(Chunk::of(notice.body.into(), &self.to_client), true)?;
                 *self.to_client.stream.borrow_mut() = Some(stream);
                 Ok(())
             });

@@ -81,10 +81,8 @@ async fn a_claimed_reply_of_another_type_is_kept_from_the_client() {
     let (mut client, mut server) = rig.connect().await;
     client.pass(&mut server, post("[1]")).await;
     server.send(&reply).await;
-    assert_eq!(
-        client.read_to_end().await.0,
-        reply.replace(r#"["deny"]"#, "").as_bytes()
-    );
+    let answer = String::from_utf8(client.read_to_end().await.0).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 403 ") && !answer.contains(r#"["deny"]"#));
     let response = rig.event("response").await;
     assert_eq!(
         [&response["end"], &response["uninspected"]],

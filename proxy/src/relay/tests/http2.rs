@@ -14,11 +14,11 @@ use super::*;
 use crate::pipeline::Mode;
 use crate::relay::sniff::HTTP2_PREFACE;
 
-struct Session {
-    client: SendRequest<Bytes>,
+pub(super) struct Session {
+    pub(super) client: SendRequest<Bytes>,
     client_task: JoinHandle<()>,
     server_task: JoinHandle<()>,
-    requests: mpsc::UnboundedReceiver<(Request<RecvStream>, SendResponse<Bytes>)>,
+    pub(super) requests: mpsc::UnboundedReceiver<(Request<RecvStream>, SendResponse<Bytes>)>,
     go_away: mpsc::UnboundedSender<()>,
 }
 
@@ -32,7 +32,7 @@ struct Call {
 
 impl Session {
     /// The server sends its settings before the client has spoken, as gRPC's do.
-    async fn new(rig: &Rig) -> Self {
+    pub(super) async fn new(rig: &Rig) -> Self {
         let (client, server) = rig.connect().await;
         let (accepted, requests) = mpsc::unbounded_channel();
         let (go_away, mut asked) = mpsc::unbounded_channel();
@@ -105,7 +105,7 @@ impl Session {
     }
 }
 
-fn head(media_type: &str) -> Response<()> {
+pub(super) fn head(media_type: &str) -> Response<()> {
     Response::builder()
         .header("content-type", media_type)
         .body(())
@@ -113,7 +113,7 @@ fn head(media_type: &str) -> Response<()> {
 }
 
 /// The rest of a body, and the code that it was reset with.
-async fn read(body: &mut RecvStream) -> (String, Option<Reason>) {
+pub(super) async fn read(body: &mut RecvStream) -> (String, Option<Reason>) {
     let mut text = String::new();
     while let Some(data) = body.data().await {
         match data {
@@ -127,7 +127,7 @@ async fn read(body: &mut RecvStream) -> (String, Option<Reason>) {
     (text, None)
 }
 
-async fn reset_of(stream: &mut SendStream<Bytes>) -> Option<Reason> {
+pub(super) async fn reset_of(stream: &mut SendStream<Bytes>) -> Option<Reason> {
     std::future::poll_fn(|cx| stream.poll_reset(cx)).await.ok()
 }
 

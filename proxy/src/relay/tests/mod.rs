@@ -4,6 +4,7 @@ mod bounds;
 mod codings;
 mod differential;
 mod differential_http2;
+mod enforced;
 mod faithful;
 mod forward;
 mod guards;

@@ -1,0 +1,143 @@
+//! Chat Completions has no frame that ends a call. One is whole when its JSON is, or its choice ends.
+
+use super::{Assembled, Assembly, Place, count};
+use crate::plugins::json::{Json, List, shapes};
+
+shapes! {
+    pub(super) struct Completion {
+        "choices" => choices: List<'a, Choice<'a>>,
+        "error" => error: Json<'a>,
+    }
+
+    pub(super) struct Choice {
+        "index" => index: Json<'a>,
+        "delta" => delta: Turn<'a>,
+        "message" => message: Turn<'a>,
+        "finish_reason" => finish_reason: Json<'a>,
+    }
+
+    pub(super) struct Turn {
+        "tool_calls" => tool_calls: Json<'a>,
+        "function_call" => function_call: Json<'a>,
+    }
+
+    struct Entry {
+        "index" => index: Json<'a>,
+        "id" => id: Json<'a>,
+        "function" => function: Json<'a>,
+        "custom" => custom: Json<'a>,
+    }
+
+    struct Tool {
+        "name" => name: Json<'a>,
+        "arguments" => arguments: Json<'a>,
+        "input" => input: Json<'a>,
+    }
+}
+
+/// A call, or what a chunk adds to one.
+struct Piece<'a> {
+    field: &'static str,
+    index: Json<'a>,
+    id: Json<'a>,
+    name: Json<'a>,
+    arguments: Json<'a>,
+}
+
+impl Assembly<'_> {
+    pub(super) fn read_chat(&mut self, completion: &Completion<'_>) -> Assembled {
+        for choice in completion.choices.iter() {
+            for piece in choice.message.pieces() {
+                self.whole(piece.id, piece.name, piece.arguments)?;
+            }
+            for piece in choice.delta.pieces() {
+                self.add(count(choice.index)?.unwrap_or(0), &piece)?;
+            }
+            if choice.finish_reason.is_string() && !choice.finish_reason.is("") {
+                let number = choice.index.count().unwrap_or(0);
+                self.propose_all(|place| place.choice == number)?;
+            }
+        }
+        for position in 0..self.calls.all.len() {
+            let call = &self.calls.all[position];
+            if completion.error.is_some() || (call.has_ended() && !call.proposal.name.is_empty()) {
+                self.propose(position)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, choice: u64, piece: &Piece<'_>) -> Assembled {
+        let place = Place {
+            choice,
+            field: piece.field,
+            index: count(piece.index)?,
+        };
+        let known = self.find(|call| call.place == place);
+        // Some servers give every call the same index, or none: then a new id is a new call.
+        let continued = known.filter(|&position| {
+            let call = &self.calls.all[position];
+            let is_new = |id: &str| piece.id.is_string() && !piece.id.is("") && !piece.id.is(id);
+            !(call.has_ended() && call.proposal.id.as_deref().is_some_and(is_new))
+        });
+        let position = match continued {
+            Some(position) => position,
+            None => {
+                let position = self.begin(place, piece.id)?;
+                let call = &mut self.calls.all[position];
+                call.is_successor = known.is_some();
+                call.json = (piece.field != CUSTOM).then(Box::default);
+                position
+            }
+        };
+        if self.calls.all[position].proposal.id.is_none() {
+            self.calls.all[position].proposal.id = self.keep(piece.id)?;
+        }
+        if let Some(fragment) = self.keep(piece.name)? {
+            let call = &mut self.calls.all[position];
+            let name = &mut call.proposal.name;
+            if call.last_fragment == 0 && *name == fragment {
+                call.repeats += 1;
+            } else {
+                let repeated = name.repeat(std::mem::take(&mut call.repeats));
+                *name += &repeated;
+                call.last_fragment = name.len();
+                *name += &fragment;
+                call.is_proposed = false;
+            }
+        }
+        self.append(position, piece.arguments)
+    }
+}
+
+impl<'a> Turn<'a> {
+    fn pieces(&self) -> Vec<Piece<'a>> {
+        let mut pieces = Vec::new();
+        let mut add = |field, entry: &Entry<'a>, tool: Json<'a>| {
+            let tool: Tool<'a> = tool.shape();
+            let arguments = if field == CUSTOM {
+                tool.input
+            } else {
+                tool.arguments
+            };
+            if tool.name.is_some() || arguments.is_some() {
+                pieces.push(Piece {
+                    field,
+                    index: entry.index,
+                    id: entry.id,
+                    name: tool.name,
+                    arguments,
+                });
+            }
+        };
+        for entry in self.tool_calls.list::<Entry<'a>>().iter() {
+            add("function", &entry, entry.function);
+            add(CUSTOM, &entry, entry.custom);
+        }
+        add("function_call", &Entry::default(), self.function_call);
+        pieces
+    }
+}
+
+/// A tool that takes free text.
+const CUSTOM: &str = "custom";
