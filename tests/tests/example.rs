@@ -21,9 +21,11 @@ fn enforcing_keeps_a_denied_call_from_the_server() {
         let (mut client, server) = send(&scene, &body);
         let mut status = [0; 12];
         client.read_exact(&mut status).unwrap();
-        assert_eq!(&status, b"HTTP/1.1 403");
+        assert_eq!(&status, b"HTTP/1.1 200");
         client.shutdown(Shutdown::Write).unwrap();
         assert_eq!(io::read_to_string(server).unwrap_or_default(), "");
+        let answer = io::read_to_string(client).unwrap();
+        assert!(answer.contains(r#""id":1,"error":"#) && answer.contains("rule delete_repo"));
     }
     for response in &weir.events("response", 3)[1..] {
         assert_eq!(

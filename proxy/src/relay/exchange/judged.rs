@@ -7,6 +7,7 @@ use tokio::task::yield_now;
 
 use super::coding::Decoder;
 use super::frames::{BLOCKS_A_TURN, Frames, View};
+use super::whole::kind_of;
 use super::{Following, Pipe, Side, Stop, Transit};
 use crate::budget::Buffer;
 use crate::pipeline::{Bodies, Denial, Inbox};
@@ -133,7 +134,7 @@ impl<'j, 'a, P: Pipe> Judged<'j, 'a, P> {
         // Clients that expect JSON read it whatever its type, and here it would be no frame.
         if self.last_mark.is_none()
             && self.held.is_empty()
-            && matches!(data.trim_ascii_start(), [b'{' | b'[', ..])
+            && kind_of(&data) == Some(Bodies::Json)
             && matches!(self.frames.splitter, Splitter::Events(_))
             && chain.has_voice()
         {

@@ -186,7 +186,7 @@ impl<'a> Whole<'a> {
 }
 
 /// The narrowest need that covers a body with this beginning.
-fn kind_of(beginning: &[u8]) -> Option<Bodies> {
+pub(super) fn kind_of(beginning: &[u8]) -> Option<Bodies> {
     // Some servers skip a byte order mark, so it must not hide JSON.
     let is_padding = |byte: &&u8| byte.is_ascii_whitespace() || matches!(byte, 0xEF | 0xBB | 0xBF);
     let first = beginning.iter().find(|byte| !is_padding(byte))?;

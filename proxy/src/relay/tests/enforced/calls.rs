@@ -57,7 +57,8 @@ async fn chat_calls_are_followed_by_choice_and_index() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_chat_call_is_judged_in_each_form_that_a_client_may_give_it() {
-    let cases: [(&[(&str, &str)], &[&str]); 5] = [
+    type Pieces = &'static [(&'static str, &'static str)];
+    let cases: [(Pieces, &[&str]); 5] = [
         (&[("run", "{"), ("run", "}"), ("run", "\n")], &["run {}"]),
         (
             &[("delete_", ""), ("repo", "{}")],

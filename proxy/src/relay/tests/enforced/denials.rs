@@ -217,3 +217,18 @@ async fn an_upstream_that_goes_on_after_a_denial_is_closed_and_the_body_ends_cle
     server.expect_end(Fin).await;
     assert_eq!(rig.end().await, "denied");
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_listening_stream_is_cut_once_its_enforcer_has_panicked_or_denied_too_much() {
+    let denied = frame(&json!({"method": "notifications/secret"}));
+    for stream in [frame(&json!({"method": "panic"})), denied.repeat(256)] {
+        let rig = Judge::of("secret").rig();
+        let (mut client, mut server) =
+            open(&rig, &recording("mcp-2025-11-25-py1-get-stream").0).await;
+        server
+            .send(chunk(stream + &frame(&json!({"method": "ping"}))))
+            .await;
+        client.expect_end(Fin).await;
+        assert_eq!(rig.end().await, "denied");
+    }
+}

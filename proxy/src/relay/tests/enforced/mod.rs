@@ -17,7 +17,7 @@ use crate::plugins::rig::parsers;
 use crate::session::Protocol;
 
 /// Denies each request whose `x-deny` header says so, each call that has this word in its name or
-/// arguments, and each MCP or A2A message whose record has it.
+/// arguments, and each MCP or A2A message whose record has it. The word `panic` makes it do so.
 #[derive(Clone)]
 struct Judge {
     word: &'static str,
@@ -75,6 +75,7 @@ impl Plugin for Judge {
                 .frame()
                 .map(|frame: &Protocol| serde_json::to_string(frame).unwrap()),
         );
+        assert!(!seen.iter().any(|seen| seen.contains("panic")));
         Self::verdict(seen.iter().any(|seen| seen.contains(self.word)))
     }
 }
@@ -172,6 +173,24 @@ async fn read_until(client: &mut Peer, end: &str) -> String {
         text.push(client.0.read_u8().await.unwrap().into());
     }
     text
+}
+
+#[test]
+fn an_enforcer_cannot_come_after_a_plugin_that_changes_what_it_judges() {
+    struct Rewriter;
+    impl Plugin for Rewriter {
+        type State = ();
+
+        fn needs(&self) -> Needs {
+            Needs::new().rewriting()
+        }
+    }
+    let stages = vec![
+        Stage::new("rewriter", Mode::Enforce, Rewriter),
+        Stage::new("judge", Mode::Enforce, Judge::of("nothing")),
+    ];
+    let error = Pipeline::new(stages, false).err().unwrap();
+    assert_eq!(error.help, "list `judge` above `rewriter`");
 }
 
 fn text(body: Vec<u8>) -> String {
