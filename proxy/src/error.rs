@@ -47,10 +47,24 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.problem)?;
         match &self.help {
-            Some(help) => write!(f, "\n  help: {help}"),
+            Some(help) => write!(f, "{HELP}{help}"),
             None => Ok(()),
         }
     }
 }
 
 impl std::error::Error for Error {}
+
+/// The known name that `name` is most likely a slip for.
+pub(crate) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let scored = known
+        .iter()
+        .map(|known| (strsim::jaro(&name, known), *known));
+    let (score, nearest) = scored.max_by(|left, right| left.0.total_cmp(&right.0))?;
+    // Low enough for two letters swapped in three; a wilder guess misleads.
+    (score > 0.7 || strsim::osa_distance(&name, nearest) == 1).then_some(nearest)
+}
+
+/// What comes between an error's problem and its fix.
+pub(crate) const HELP: &str = "\n  help: ";

@@ -141,7 +141,7 @@ impl Plan {
             tls,
             ..
         } = self;
-        warn_of_rewriters(&pipeline);
+        warn_of_plugins(&pipeline);
 
         let relay = Relay::start(relay::Settings {
             pipeline: Arc::new(pipeline),
@@ -255,7 +255,10 @@ pub(super) fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Resul
     runtime.block_on(work)
 }
 
-pub(super) fn warn_of_rewriters(pipeline: &Pipeline) {
+pub(super) fn warn_of_plugins(pipeline: &Pipeline) {
+    for (plugin, warning) in pipeline.warnings() {
+        tracing::warn!("the plugin `{plugin}` {warning}");
+    }
     for plugin in pipeline.rewriters() {
         tracing::warn!(
             "the plugin `{plugin}` rewrites whole bodies, so the event streams that it takes are \

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::error::Error;
+use crate::error::{Error, HELP, nearest};
 use crate::output::Escaped;
 
 #[derive(Debug)]
@@ -66,8 +66,13 @@ impl Mistake {
 }
 
 impl serde::de::Error for Mistake {
+    /// serde carries an [`Error`] only as its text.
     fn custom<T: fmt::Display>(problem: T) -> Self {
-        Self::new(problem.to_string())
+        let text = problem.to_string();
+        match text.split_once(HELP) {
+            Some((problem, fix)) => Self::new(problem).help(fix),
+            None => Self::new(text),
+        }
     }
 
     fn unknown_variant(variant: &str, known: &'static [&'static str]) -> Self {
@@ -90,13 +95,3 @@ impl fmt::Display for Mistake {
 }
 
 impl std::error::Error for Mistake {}
-
-fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
-    let name = name.to_lowercase();
-    let scored = known
-        .iter()
-        .map(|known| (strsim::jaro(&name, known), *known));
-    let (score, nearest) = scored.max_by(|left, right| left.0.total_cmp(&right.0))?;
-    // Low enough for two letters swapped in three; a wilder guess misleads.
-    (score > 0.7 || strsim::osa_distance(&name, nearest) == 1).then_some(nearest)
-}

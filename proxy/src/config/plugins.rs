@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::node::Value;
 use super::{Mistake, Node};
 use crate::pipeline::{Mode, Pipeline, Plugin, Stage};
-use crate::plugins::{A2aParser, InferenceParser, McpParser};
+use crate::plugins::{A2aParser, InferenceParser, McpParser, Policy};
 
 /// The plugins that a config may list.
 pub(crate) struct Registry(BTreeMap<String, Factory>);
@@ -22,6 +22,7 @@ impl Registry {
         registry.register("mcp", |()| Ok(McpParser::default()));
         registry.register("a2a", |()| Ok(A2aParser::default()));
         registry.register("inference", |()| Ok(InferenceParser));
+        registry.register("policy", |policy: Policy| Ok(policy));
         registry
     }
 

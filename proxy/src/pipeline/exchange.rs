@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::{Findings, Inbox, Proposal, Request, Voice};
 use crate::session::{
-    self, Asked, Attribution, Call, Event, Events, Outcome, Peers, Progress, Protocol, Seat,
+    self, Asked, Attribution, Call, Event, Events, Outcome, Peers, Progress, Protocol, Seat, Tally,
     Uninspected,
 };
 
@@ -162,6 +162,11 @@ impl Exchange {
         let (sender, inbox) = mpsc::channel(INBOX);
         speech.inbox = Some(inbox);
         Some(sender)
+    }
+
+    /// The totals of the exchange's session, and those of its workload.
+    pub(crate) fn tallies(&self) -> (Tally, Tally) {
+        self.seat.tallies()
     }
 
     /// Whether `--content` is on.

@@ -74,6 +74,8 @@ pub struct Needs {
     /// It gives clues, so the session is settled only after its request hook.
     pub(crate) is_parser: bool,
     pub(crate) tool_calls: bool,
+    /// What the operator should know of its config. It continues "the plugin `name` ".
+    pub(crate) warning: Option<&'static str>,
 }
 
 impl Needs {

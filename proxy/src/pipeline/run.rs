@@ -148,6 +148,10 @@ impl Run {
         let (enforces, rewrites) = (stage.enforces(), stage.rewrites() && whole);
         match decision.map(|decision| *decision) {
             None => Flow::Passed,
+            Some(Decision::Allow { rules }) => {
+                self.allow(index, rules, !enforces);
+                Flow::Passed
+            }
             Some(Decision::Deny { rule, reason }) if enforces => {
                 Flow::Denied(self.deny(index, Some(rule), reason))
             }
@@ -268,6 +272,17 @@ impl Run {
         self.rule(index, Action::Deny, rule, Some(reason), false);
         self.end(End::Denied);
         denial
+    }
+
+    /// Records each rule once, and leaves room for the denials that may follow.
+    fn allow(&mut self, index: usize, rules: Vec<String>, shadow: bool) {
+        for rule in rules.into_iter().map(Some) {
+            let verdicts = &self.exchange.outcome.verdicts;
+            let is_same = |ruling: &Ruling| ruling.action == Action::Allow && ruling.rule == rule;
+            if verdicts.len() < MAX_SHADOWS / 2 && !verdicts.iter().any(is_same) {
+                self.rule(index, Action::Allow, rule, None, shadow);
+            }
+        }
     }
 
     fn rule(

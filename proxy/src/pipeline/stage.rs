@@ -126,6 +126,11 @@ impl Pipeline {
         (0..self.stages.len()).filter(|&index| self.stages[index].rewrites())
     }
 
+    /// The plugins that warn of their config, and their warnings.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = (&str, &str)> {
+        (self.stages.iter()).filter_map(|stage| Some((&*stage.name, stage.needs.warning?)))
+    }
+
     pub(crate) fn bodies(&self) -> Bodies {
         self.bodies
     }

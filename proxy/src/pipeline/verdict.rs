@@ -14,6 +14,7 @@ pub struct Verdict(pub(super) Option<Box<Decision>>);
 
 /// Boxed inside [`Verdict`], so that passing returns one null word.
 pub(super) enum Decision {
+    Allow { rules: Vec<String> },
     Deny { rule: String, reason: String },
     Rewrite(Bytes),
     Later(Pin<Box<dyn Future<Output = Verdict> + Send>>),
@@ -23,6 +24,14 @@ impl Verdict {
     /// No objection.
     pub fn pass() -> Self {
         Self(None)
+    }
+
+    /// No objection, because of these rules, which the event is to name.
+    pub(crate) fn allow(rules: Vec<String>) -> Self {
+        match rules.is_empty() {
+            true => Self::pass(),
+            false => Self::new(Decision::Allow { rules }),
+        }
     }
 
     /// Ends the exchange. The client gets an error in its own protocol, or else a 403, that names
@@ -56,6 +65,7 @@ impl fmt::Debug for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.as_deref() {
             None => f.write_str("Pass"),
+            Some(Decision::Allow { rules }) => write!(f, "Allow({})", rules.join(", ")),
             Some(Decision::Deny { rule, reason }) => write!(f, "Deny({rule}: {reason})"),
             Some(Decision::Rewrite(body)) => write!(f, "Rewrite({} bytes)", body.len()),
             Some(Decision::Later(_)) => f.write_str("Later"),

@@ -6,6 +6,7 @@ mod denial;
 mod inference;
 mod json;
 mod mcp;
+mod policy;
 mod record;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod rig;
@@ -17,3 +18,4 @@ pub(crate) use a2a::A2aParser;
 pub(crate) use action::{Action, actions};
 pub(crate) use inference::InferenceParser;
 pub(crate) use mcp::McpParser;
+pub(crate) use policy::Policy;

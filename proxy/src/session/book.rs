@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::record::{Index, Kept, Key, Kind, Pending, Session};
 use super::turns::Turns;
-use super::{Attribution, Event, Events, Evicted, Placement, Retired, Totals, Workload};
+use super::{Attribution, Event, Events, Evicted, Placement, Retired, Tally, Totals, Workload};
 
 pub(super) struct Book {
     pub(super) workload: Arc<Workload>,
@@ -111,6 +111,13 @@ impl Book {
     /// The session of an exchange, unless that is the workload's own.
     pub(super) fn session_of(&self, exchange: u64) -> Option<&Session> {
         self.sessions.get(self.seats.get(&exchange)?)
+    }
+
+    /// The totals of an exchange's session, and those of the workload.
+    pub(super) fn tallies(&self, exchange: u64) -> (Tally, Tally) {
+        let session = self.sessions.get(&self.seated(exchange));
+        let session = session.map(|session| session.totals.tally());
+        (session.unwrap_or_default(), self.totals.tally())
     }
 
     /// Counts an exchange that has ended, and keeps it among the session's latest `limit`.

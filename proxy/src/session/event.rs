@@ -241,6 +241,7 @@ pub(crate) struct Ruling {
 /// What a verdict asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
+    Allow,
     Deny,
     Rewrite,
 }
@@ -263,7 +264,7 @@ names! {
     pub(crate) Direction { Outbound => "outbound", Inbound => "inbound", Looped => "inbound" }
     pub(crate) Carried { Http => "http", Tunnel => "tunnel", Refused => "refused", Failed => "failed" }
     pub(crate) Shape { Streamed => "streamed", Buffered => "buffered", Relayed => "relayed" }
-    pub(crate) Action { Deny => "deny", Rewrite => "rewrite" }
+    pub(crate) Action { Allow => "allow", Deny => "deny", Rewrite => "rewrite" }
     pub(crate) Uninspected {
         TooLarge => "too_large",
         OutOfMemory => "out_of_memory",

@@ -94,6 +94,9 @@ pub struct Mcp {
     pub(crate) arguments: Option<Content>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) result: Option<Content>,
+    /// It has a result or an error, so its method is the client's, and not a server's own.
+    #[serde(skip)]
+    pub(crate) is_answered: bool,
 }
 
 impl Mcp {

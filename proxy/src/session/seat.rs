@@ -10,7 +10,7 @@ use super::inbound::Progress;
 use super::record::{Kept, Key};
 use super::request::{self, Asked};
 use super::turns::{Phase, Text};
-use super::{Call, Clues, Digest, Direction, End, Ledger, Outcome, Proposal, Protocol};
+use super::{Call, Clues, Digest, Direction, End, Ledger, Outcome, Proposal, Protocol, Tally};
 
 /// The place of an exchange, or of an inbound tunnel, among its workload's sessions.
 pub(crate) struct Seat {
@@ -144,6 +144,11 @@ impl Seat {
     /// The latest user message of the exchange's session.
     pub(crate) fn user_message(&self) -> Option<Arc<str>> {
         (self.ledger).with(|book, _| book.session_of(self.number)?.message.clone())
+    }
+
+    /// The totals of the exchange's session, and those of its workload.
+    pub(crate) fn tallies(&self) -> (Tally, Tally) {
+        (self.ledger).with(|book, _| book.tallies(self.number))
     }
 
     /// Brings the id of the call's session up to date.

@@ -36,6 +36,16 @@ impl Totals {
         each.fold(Usage::default(), sum)
     }
 
+    pub(super) fn tally(&self) -> Tally {
+        let usage = self.usage();
+        Tally {
+            calls: self.calls,
+            errors: self.errors,
+            input_tokens: usage.input_tokens.unwrap_or(0),
+            output_tokens: usage.output_tokens.unwrap_or(0),
+        }
+    }
+
     fn spend(&mut self, model: &str, usage: Usage) {
         match self.tokens.iter().position(|(known, _)| known == model) {
             Some(known) => self.tokens[known].1 = sum(self.tokens[known].1, usage),
@@ -43,6 +53,15 @@ impl Totals {
             None => self.tokens.push((model.to_owned(), usage)),
         }
     }
+}
+
+/// [`Totals`] as a budget counts them: all models together, and only the tokens that were reported.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) calls: u64,
+    pub(crate) errors: u64,
+    pub(crate) input_tokens: u64,
+    pub(crate) output_tokens: u64,
 }
 
 /// What the store's bounds have cost a workload.

@@ -3,8 +3,8 @@
 use super::row::{Row, Style, brief};
 use super::units;
 use crate::session::{
-    A2a, Attribution, Call, Carried, Closed, Content, End, Event, Failure, Inference, Mcp, Outcome,
-    Peers, Protocol, Ruling, Totals, Usage,
+    A2a, Action, Attribution, Call, Carried, Closed, Content, End, Event, Failure, Inference, Mcp,
+    Outcome, Peers, Protocol, Ruling, Totals, Usage,
 };
 
 impl<'a> Row<'a> {
@@ -151,7 +151,11 @@ impl<'a> Row<'a> {
             row.note(proposed, Style::Mcp);
         }
         for ruling in &outcome.verdicts {
-            row.note(Some(verdict(ruling)), Style::Warning);
+            let style = match ruling.action {
+                Action::Allow => Style::Dim,
+                _ => Style::Warning,
+            };
+            row.note(Some(verdict(ruling)), style);
         }
         let unseen = outcome.uninspected.map(|reason| words(reason.as_str()));
         row.note(

@@ -91,6 +91,7 @@ impl Envelope<'_> {
 
     /// Adds this answer to the record of its call.
     pub(super) fn answer(&self, call: &mut Mcp, room: Room) {
+        call.is_answered = true;
         call.error = record::failure(self.error, room);
         call.result = room.keep(self.result.json).filter(|_| call.error.is_none());
         let outcome = &self.result.fields;
