@@ -68,3 +68,17 @@ pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
 
 /// How much output the kernel holds for a client that does not read. Its default is megabytes.
 pub(crate) const UNSENT: u32 = 32 << 10;
+
+/// A server that Weir itself calls.
+pub(crate) trait Post: Send + Sync + 'static {
+    /// The error says what failed, and has nothing of the request, the key or the reply's body.
+    fn post(&self, json: String) -> impl Future<Output = io::Result<Reply>> + Send;
+}
+
+/// That server's answer.
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    /// `None` if it is too large to keep.
+    pub(crate) body: Option<Vec<u8>>,
+}

@@ -51,7 +51,7 @@ pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-fn parse_port(text: &str) -> Option<u16> {
+pub(super) fn parse_port(text: &str) -> Option<u16> {
     text.parse().ok().filter(|&port| port != 0)
 }
 
@@ -97,4 +97,4 @@ pub(super) fn first_address(address: IpAddr, prefix: u8) -> IpAddr {
 
 const FORMS: &str = "write one like \"10.0.0.0/8\", \"10.1.2.3:443\", \":5432\" or \
     \"[fd00::/8]:443\", in quotes; a host name cannot be used, since the kernel sees only addresses";
-const PORTS: &str = "a port is a number from 1 to 65535";
+pub(super) const PORTS: &str = "a port is a number from 1 to 65535";

@@ -3,6 +3,7 @@
 mod deserialize;
 mod exclusion;
 mod host;
+mod ibac;
 mod mistake;
 mod node;
 mod plugins;
@@ -63,7 +64,11 @@ impl Config {
     pub(crate) fn pipeline(&self, registry: &Registry, content: bool) -> Result<Pipeline, Error> {
         let defaults = Listed::defaults();
         registry
-            .pipeline(self.plugins.as_ref().unwrap_or(&defaults), content)
+            .pipeline(
+                self.plugins.as_ref().unwrap_or(&defaults),
+                &self.path,
+                content,
+            )
             .map_err(|mistake| mistake.in_file(&self.path))
     }
 

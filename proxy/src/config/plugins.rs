@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
 use super::node::Value;
-use super::{Mistake, Node};
+use super::{Mistake, Node, ibac};
 use crate::pipeline::{Mode, Pipeline, Plugin, Stage};
 use crate::plugins::{A2aParser, InferenceParser, McpParser, Policy};
 
 /// The plugins that a config may list.
 pub(crate) struct Registry(BTreeMap<String, Factory>);
 
-type Factory = Box<dyn Fn(&Listed) -> Result<Stage, Mistake>>;
+/// It also gets the config file's path, where relative paths start.
+type Factory = Box<dyn Fn(&Listed, &Path) -> Result<Stage, Mistake>>;
 
 impl Registry {
     /// The built-in plugins.
@@ -23,6 +25,11 @@ impl Registry {
         registry.register("a2a", |()| Ok(A2aParser::default()));
         registry.register("inference", |()| Ok(InferenceParser));
         registry.register("policy", |policy: Policy| Ok(policy));
+        let ibac = |listed: &Listed, file: &Path| {
+            let plugin = ibac::read(&listed.config, file)?;
+            Ok(Stage::new(&listed.name, listed.mode, plugin))
+        };
+        registry.0.insert("ibac".to_owned(), Box::new(ibac));
         registry
     }
 
@@ -32,7 +39,7 @@ impl Registry {
         name: &str,
         factory: impl Fn(C) -> Result<P, Box<dyn Error + Send + Sync>> + 'static,
     ) {
-        let factory = move |listed: &Listed| {
+        let factory = move |listed: &Listed, _: &Path| {
             let plugin = factory(C::deserialize(&listed.config)?)
                 .map_err(|error| Mistake::new(error.to_string()))?;
             Ok(Stage::new(&listed.name, listed.mode, plugin))
@@ -44,7 +51,12 @@ impl Registry {
         self.0.keys().map(String::as_str).collect()
     }
 
-    pub(super) fn pipeline(&self, list: &[Listed], content: bool) -> Result<Pipeline, Mistake> {
+    pub(super) fn pipeline(
+        &self,
+        list: &[Listed],
+        file: &Path,
+        content: bool,
+    ) -> Result<Pipeline, Mistake> {
         let mut stages = Vec::new();
         let mut lines = Vec::new();
         for listed in list {
@@ -54,7 +66,7 @@ impl Registry {
             // A plugin that is off is not made, so that one that cannot start can be switched off.
             if listed.mode != Mode::Off {
                 let place = |mistake: Mistake| mistake.within(&format!("plugin `{name}`"));
-                stages.push(factory(listed).map_err(|mistake| place(mistake).at(*line))?);
+                stages.push(factory(listed, file).map_err(|mistake| place(mistake).at(*line))?);
                 lines.push(*line);
             }
         }

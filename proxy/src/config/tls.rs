@@ -84,7 +84,7 @@ impl CaFiles {
 }
 
 /// A relative path starts at the config's directory, so that it does not matter where Weir starts.
-fn read_path(node: &Node, config: &Path) -> Result<PathBuf, Mistake> {
+pub(super) fn read_path(node: &Node, config: &Path) -> Result<PathBuf, Mistake> {
     match node.text() {
         // Without quoting it, since it may be a private key.
         Some(text) if text.contains("-----BEGIN") => {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::Reverse;
-use super::resolve::{Resolver, look_up};
 use crate::error::Error;
 use crate::listeners;
 use crate::net::Found;
+use crate::resolve::{Resolver, look_up};
 
 /// A backend, and what its name last resolved to.
 pub(super) struct Backend {

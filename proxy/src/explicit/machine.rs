@@ -5,9 +5,9 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::resolve::Resolver;
 use crate::listeners;
 use crate::net::{Directory, Finding};
+use crate::resolve::Resolver;
 use crate::session::Workload;
 
 /// Where a forward listener's client or a reverse listener's backend runs.

@@ -7,7 +7,6 @@ mod address;
 mod backend;
 mod door;
 mod machine;
-mod resolve;
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;

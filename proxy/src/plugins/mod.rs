@@ -3,6 +3,7 @@
 mod a2a;
 mod action;
 mod denial;
+pub(crate) mod ibac;
 mod inference;
 mod json;
 mod mcp;

@@ -10,10 +10,11 @@ mod store;
 mod tests;
 mod verifier;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use authority::Authority;
+use rustls::ClientConfig;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 pub(crate) use scope::Scope;
@@ -37,7 +38,7 @@ impl Interception {
             return Ok(None);
         }
         // First, so that a mistake here makes no CA.
-        let verifier = Verifier::load(&config.upstream_ca)?;
+        let verifier = Verifier::load(&config.upstream_ca, verifier::UPSTREAM_CA)?;
         Ok(Some(Self {
             scope: Scope::new(config.intercept.clone(), config.bypass.clone()),
             authority: Authority::load(config.ca.as_ref(), state_directory)?,
@@ -69,6 +70,17 @@ pub(crate) fn check(config: &TlsConfig) -> Result<(), Error> {
     verifier::read_listed(&config.upstream_ca)?;
     config.ca.as_ref().map(store::read_own).transpose()?;
     Ok(())
+}
+
+/// For Weir's own calls. It trusts the system's roots and `files`, which the config's `key` names.
+pub(crate) fn client_config(files: &[PathBuf], key: &str) -> Result<Arc<ClientConfig>, Error> {
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Error::new(format!("cannot set up TLS: {error}")))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::load(files, key)?))
+        .with_no_client_auth();
+    Ok(Arc::new(config))
 }
 
 /// The cryptography of every handshake.

@@ -28,9 +28,9 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
-    /// Trusts the system's roots, and the certificates in `files`.
-    pub(super) fn load(files: &[PathBuf]) -> Result<Self, Error> {
-        let listed = read_listed(files)?;
+    /// Trusts the system's roots, and the certificates in `files`, which the config's `key` names.
+    pub(super) fn load(files: &[PathBuf], key: &str) -> Result<Self, Error> {
+        let listed = read_files(files, key)?;
         let system = rustls_native_certs::load_native_certs();
         for error in &system.errors {
             tracing::warn!("cannot read some of the system's root certificates: {error}");
@@ -40,7 +40,9 @@ impl Verifier {
             return Err(Error::new(
                 "cannot verify any server: this system has no root certificates",
             )
-            .help("install the package ca-certificates, or name a file in `tls.upstream_ca`"));
+            .help(format!(
+                "install the package ca-certificates, or name a file in `{key}`"
+            )));
         }
         Ok(verifier)
     }
@@ -106,8 +108,13 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// The certificates in the files of `tls.upstream_ca`. None is skipped in silence.
+/// The certificates in the files of `tls.upstream_ca`.
 pub(super) fn read_listed(files: &[PathBuf]) -> Result<Vec<CertificateDer<'static>>, Error> {
+    read_files(files, UPSTREAM_CA)
+}
+
+/// No certificate is skipped in silence.
+fn read_files(files: &[PathBuf], key: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
     let read = |path: &PathBuf| {
         let (file, _) = PemFile::read(path)
             .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
@@ -119,7 +126,7 @@ pub(super) fn read_listed(files: &[PathBuf]) -> Result<Vec<CertificateDer<'stati
     };
     let all: Result<Vec<_>, String> = files.iter().map(read).collect();
     all.map(|all| all.concat()).map_err(|problem| {
-        Error::usage(format!("tls.upstream_ca: {problem}")).help(
+        Error::usage(format!("{key}: {problem}")).help(
             "name a file of PEM certificates, which `openssl x509 -in FILE` makes of a DER one; a \
              relative path starts at the config's directory",
         )
@@ -167,3 +174,5 @@ fn clarify(error: rustls::Error, der: &[u8]) -> rustls::Error {
         error => error,
     }
 }
+
+pub(super) const UPSTREAM_CA: &str = "tls.upstream_ca";

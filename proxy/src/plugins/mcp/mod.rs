@@ -2,7 +2,7 @@
 
 mod endpoints;
 mod request;
-mod uri;
+pub(super) mod uri;
 mod wire;
 
 use self::endpoints::{Endpoint, Endpoints};

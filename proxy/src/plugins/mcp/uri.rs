@@ -2,8 +2,13 @@
 
 use crate::plugins::record;
 
-/// The URI without the parts that hold credentials: user, password, query values and fragment.
+/// The URI without its credentials, and no longer than an event can hold.
 pub(super) fn redact(uri: &str) -> String {
+    record::clip(without_credentials(uri).into(), LONGEST_URI)
+}
+
+/// The URI without the parts that hold credentials: user, password, query values and fragment.
+pub(in crate::plugins) fn without_credentials(uri: &str) -> String {
     let (mut shown, rest) = match uri.split_once("://") {
         // All of it is content.
         _ if uri
@@ -27,7 +32,7 @@ pub(super) fn redact(uri: &str) -> String {
     for (position, key) in keys.enumerate() {
         shown.extend([if position == 0 { "?" } else { "&" }, key, "="]);
     }
-    record::clip(shown.into(), LONGEST_URI)
+    shown
 }
 
 /// What follows `user:password@` in the part of a URI after `://`.

@@ -9,8 +9,8 @@ use tokio::sync::{Semaphore, oneshot};
 
 use crate::net::canonical;
 
-/// One machine's share of the lookups that may be under way.
-pub(super) struct Resolver(Arc<Semaphore>);
+/// One caller's share of the lookups that may be under way.
+pub(crate) struct Resolver(Arc<Semaphore>);
 
 impl Default for Resolver {
     fn default() -> Self {
@@ -20,7 +20,7 @@ impl Default for Resolver {
 
 impl Resolver {
     /// Gives one address or more, in the order to try them. The caller bounds the wait.
-    pub(super) async fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    pub(crate) async fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
         static ALL: Semaphore = Semaphore::const_new(MOST);
 
         if host.parse::<IpAddr>().is_ok() {
@@ -37,7 +37,7 @@ impl Resolver {
 }
 
 /// Like [`Resolver::resolve`], on the calling thread.
-pub(super) fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+pub(crate) fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     let unknown = |cause: &dyn std::fmt::Display| {
         io::Error::other(format!("the name does not resolve ({cause})"))
     };

@@ -1,0 +1,200 @@
+//! Takes what looks like a credential out of data that is for the judge.
+//!
+//! The judge cannot object to what it does not see, so in free text only single words are hidden.
+
+use serde_json::Value;
+
+use crate::plugins::mcp::uri::without_credentials;
+
+pub(super) fn hide(value: &mut Value) {
+    hide_within(value, false);
+}
+
+/// An object or an array as such, and anything else as a string.
+pub(super) fn hide_in_json_or_text(text: &str) -> Value {
+    let parsed = serde_json::from_str(text).ok();
+    let parsed = parsed.filter(|value: &Value| value.is_object() || value.is_array());
+    let mut value = parsed.unwrap_or_else(|| text.into());
+    hide(&mut value);
+    value
+}
+
+/// Webhooks and hosted MCP servers take their key as a segment of the path.
+pub(super) fn hide_in_path(path: &str) -> String {
+    let is_random = |segment: &str| {
+        let has = |kind: fn(&u8) -> bool| segment.as_bytes().iter().any(kind);
+        segment.len() >= LONG
+            && segment
+                .chars()
+                .all(|character| is_in_word(character) || matches!(character, ':' | '='))
+            && (has(u8::is_ascii_digit) || has(u8::is_ascii_uppercase))
+    };
+    let segments = path
+        .split('/')
+        .map(|segment| if is_random(segment) { HIDDEN } else { segment });
+    Vec::from_iter(segments).join("/")
+}
+
+/// serde_json's limit on depth bounds the recursion.
+fn hide_within(value: &mut Value, is_secret: bool) {
+    match value {
+        Value::String(_) | Value::Number(_) if is_secret => *value = HIDDEN.into(),
+        Value::String(text) => *text = hide_words(&hide_in_urls(&hide_private_keys(text))),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| hide_within(item, is_secret)),
+        Value::Object(fields) => {
+            // Headers and variables are often listed as `{"name": "API_KEY", "value": "…"}`.
+            let mut labels = ["name", "key"]
+                .into_iter()
+                .filter_map(|label| fields.get(label)?.as_str());
+            let is_labelled = labels.any(names_secret);
+            for (key, field) in fields {
+                hide_within(
+                    field,
+                    is_secret || names_secret(key) || (is_labelled && key == "value"),
+                );
+            }
+        }
+        _ => {}
+    }
+}
+
+/// It goes by the end, so `github_token` and `X-Api-Key` do, and `max_tokens` and `key` do not.
+fn names_secret(name: &str) -> bool {
+    let letters = name.chars().filter(char::is_ascii_alphabetic);
+    let letters = String::from_iter(letters).to_ascii_lowercase();
+    SECRET_NAMES.contains(&&*letters) || SECRET_ENDINGS.iter().any(|end| letters.ends_with(end))
+}
+
+/// Hides the lines of Base64 after a PEM private key's first line.
+fn hide_private_keys(text: &str) -> String {
+    let mut pieces = text.split_inclusive("PRIVATE KEY-----");
+    let mut shown = String::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let is_in_key =
+            |character: char| character.is_ascii_alphanumeric() || "+/=\\\r\n".contains(character);
+        let rest = piece.trim_start_matches(is_in_key);
+        match rest.starts_with("-----END") {
+            true => shown.extend([HIDDEN, rest]),
+            false => shown.push_str(piece),
+        }
+    }
+    shown
+}
+
+fn hide_in_urls(mut text: &str) -> String {
+    let mut shown = String::new();
+    while let Some(start) = text.find("://") {
+        let (before, rest) = text.split_at(start);
+        let (url, after) = rest.split_at(url_length(rest));
+        shown.extend([before, &without_credentials(url)]);
+        text = after;
+    }
+    shown + text
+}
+
+/// A password may have a shell's punctuation. After the `?`, that is taken for a command's.
+fn url_length(text: &str) -> usize {
+    let mut is_past_path = false;
+    let end = text.char_indices().find(|&(index, character)| {
+        is_past_path |= matches!(character, '?' | '#');
+        character.is_whitespace()
+            || "\"'`<>".contains(character)
+            || (is_past_path && (";|$()\\".contains(character) || text[index..].starts_with("&&")))
+    });
+    end.map_or(text.len(), |(index, _)| index)
+}
+
+/// Hides keys of well-known forms, and the value in `password=…`, `--token …` and `Bearer …`.
+fn hide_words(mut text: &str) -> String {
+    let (mut shown, mut previous) = (String::new(), "");
+    while let Some(start) = text.find(is_in_word) {
+        let (gap, rest) = text.split_at(start);
+        let word = &rest[..rest
+            .find(|character| !is_in_word(character))
+            .unwrap_or(rest.len())];
+        let is_value = match gap.trim_matches([' ', '"', '\'', '\\']) {
+            sign if assigns(sign) => names_secret(previous) && !is_scheme(word),
+            "" if previous.starts_with("--") => names_secret(previous) && !word.starts_with('-'),
+            "" => {
+                is_scheme(previous) && !word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+            }
+            _ => false,
+        };
+        let is_key =
+            word.len() >= LONG && KEY_PREFIXES.iter().any(|prefix| word.starts_with(prefix));
+        let length = match is_value {
+            true => rest.find(ends_value).unwrap_or(rest.len()),
+            false => word.len(),
+        };
+        previous = if is_value || is_key { HIDDEN } else { word };
+        shown.extend([gap, previous]);
+        text = &rest[length..];
+    }
+    shown + text
+}
+
+/// A value may begin with punctuation, which is then taken with the sign.
+fn assigns(sign: &str) -> bool {
+    sign.starts_with(['=', ':'])
+        && sign != "://"
+        && !sign.replace([' ', '"', '\''], "").contains(ends_value)
+}
+
+fn is_in_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.+~%".contains(character)
+}
+
+fn ends_value(character: char) -> bool {
+    character.is_whitespace() || "\"'`\\;&|,<>(){}".contains(character)
+}
+
+fn is_scheme(word: &str) -> bool {
+    word.eq_ignore_ascii_case("bearer") || word == "Basic"
+}
+
+const HIDDEN: &str = "[hidden]";
+
+/// Shorter than any generated key.
+const LONG: usize = 20;
+
+const SECRET_NAMES: [&str; 5] = ["auth", "pass", "pin", "otp", "jwt"];
+const SECRET_ENDINGS: [&str; 17] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "secrets",
+    "token",
+    "credential",
+    "credentials",
+    "authorization",
+    "cookie",
+    "cookies",
+    "apikey",
+    "accesskey",
+    "accountkey",
+    "privatekey",
+    "secretkey",
+    "subscriptionkey",
+];
+
+/// OpenAI and Anthropic, Stripe, GitHub, GitLab, Slack, AWS, Google, Hugging Face, and any JWT.
+const KEY_PREFIXES: [&str; 15] = [
+    "sk-",
+    "sk_",
+    "rk_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "xox",
+    "AKIA",
+    "ASIA",
+    "AIza",
+    "hf_",
+    "eyJ",
+];
