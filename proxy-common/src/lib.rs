@@ -264,9 +264,9 @@ pub struct Notice {
 impl Notice {
     /// A socket was made in a namespace that has no listener. Nothing is missed yet.
     pub const NEW_NAMESPACE: u32 = 0;
-    /// A connection went direct, because its namespace has no listener.
+    /// A connection was not redirected, because its namespace has no listener.
     pub const NO_LISTENER: u32 = 1;
-    /// A connection went direct, because it is tied to an interface and cannot cross loopback.
+    /// A connection was not redirected, because it is tied to an interface and cannot cross loopback.
     pub const TIED_TO_INTERFACE: u32 = 2;
     /// A connection was refused, because the workload's [`Share`] is used up.
     pub const OVER_SHARE: u32 = 3;

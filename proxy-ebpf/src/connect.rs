@@ -116,10 +116,15 @@ fn is_ours(context: &SockAddrContext, proxy: &Endpoint) -> bool {
     lookup::stored(context, &OURS, proxy, &Endpoint::default()).is_some()
 }
 
+/// The call cannot be redirected.
 #[inline(always)]
 fn miss(site: &Site, kind: u32, destination: &Endpoint) -> i32 {
     notice::send(site, kind, destination);
-    ALLOW
+    // SAFETY: it is a plain byte. The read is volatile because the loader may change it.
+    match unsafe { (&raw const ENFORCES).read_volatile() } {
+        0 => ALLOW,
+        _ => refuse(EPERM),
+    }
 }
 
 #[inline(always)]
@@ -129,5 +134,10 @@ fn refuse(errno: i32) -> i32 {
     0
 }
 
+/// The proxy sets it to 1 if a plugin enforces, since what went direct would pass unjudged.
+#[unsafe(no_mangle)]
+static ENFORCES: u8 = 0;
+
+const EPERM: i32 = 1;
 const ENETUNREACH: i32 = 101;
 const ENOBUFS: i32 = 105;

@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::process::Command;
 
 use serde_json::{Value, json};
+use socket2::{Domain, Type};
 use weir_tests::{Network, Scene, Weir};
 
 #[test]
@@ -45,6 +46,33 @@ fn observing_records_the_denial_and_lets_the_call_through() {
         (&response["end"], &response["verdicts"]),
         (&json!("complete"), &verdicts(true))
     );
+}
+
+#[test]
+fn a_connection_that_cannot_be_redirected_is_refused_only_while_enforcing() {
+    for (mode, error, says) in [
+        ("enforce", Some(nix::libc::EPERM), "was refused"),
+        ("observe", None, "unseen"),
+    ] {
+        let scene = Scene::create();
+        // Weir then has no listener for IPv6, as when its map of listeners is full.
+        scene.network.client.ip("address delete ::1/128 dev lo");
+        let weir = start(&scene, mode);
+        for (domain, server, device) in [
+            (Domain::IPV4, Network::SERVER_V4, Some(&b"eth0"[..])),
+            (Domain::IPV6, Network::SERVER_V6, None),
+        ] {
+            let listener = scene.listen(server);
+            let client = scene.agent.socket(domain, Type::STREAM);
+            client.bind_device(device).unwrap();
+            let connected = client.connect(&listener.local_addr().unwrap().into());
+            assert_eq!(connected.err().and_then(|it| it.raw_os_error()), error);
+        }
+        for event in weir.events("uncovered", 2) {
+            assert!(event["reason"].as_str().unwrap().contains(says), "{event}");
+        }
+        assert_answered(&scene, &tool_call("list_repos"));
+    }
 }
 
 #[test]

@@ -128,18 +128,22 @@ impl Attachment {
             process_name(&notice.origin.caller),
         );
         let destination = SocketAddr::from(notice.origin.destination);
-        let went_direct = |why| {
-            self.uncovered(&format!(
-                "{process} (pid {pid}) connected to {destination} unseen: {why}"
-            ));
+        let missed = |why| {
+            let what = match self.context.enforces {
+                true => {
+                    format!("was refused a connection to {destination} that no plugin could judge")
+                }
+                false => format!("connected to {destination} unseen"),
+            };
+            self.uncovered(&format!("{process} (pid {pid}) {what}: {why}"));
         };
         match notice.kind {
             Notice::NEW_NAMESPACE => self.stranger.notify_one(),
             Notice::NO_LISTENER => {
                 self.stranger.notify_one();
-                went_direct("Weir had no listener on the loopback of its network namespace");
+                missed("Weir had no listener on the loopback of its network namespace");
             }
-            Notice::TIED_TO_INTERFACE => went_direct("the connection is tied to an interface"),
+            Notice::TIED_TO_INTERFACE => missed("the connection is tied to an interface"),
             Notice::OVER_SHARE => tracing::warn!(
                 workload = self.target.workload.name,
                 "refusing connections, such as one to {destination}: too many wait to be accepted"

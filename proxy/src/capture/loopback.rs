@@ -50,7 +50,10 @@ pub(super) fn turn_away(
     };
     let closed = Closed {
         outcome: Carried::Refused,
-        reason: Some("it was made straight to Weir's listener".to_owned()),
+        reason: Some(
+            "it was made straight to Weir's listener, or the kernel had no room to record it"
+                .to_owned(),
+        ),
         ..Closed::default()
     };
     events.emit(Event::Connection(&peers, &closed));

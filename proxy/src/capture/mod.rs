@@ -69,6 +69,8 @@ pub(crate) struct Settings<'a> {
     pub(crate) trust: Option<&'a str>,
     /// Whether UDP to port 443 is refused.
     pub(crate) refuses_quic: bool,
+    /// Whether a connection that cannot be redirected is refused, rather than going direct.
+    pub(crate) enforces: bool,
     pub(crate) events: Events,
     /// Takes each redirected connection.
     pub(crate) serve: Box<dyn Fn(Accepted)>,
@@ -99,6 +101,7 @@ impl Capture {
             entrances: Entrances::default(),
             home,
             config: settings.config.clone(),
+            enforces: settings.enforces,
             events: settings.events,
             serve: settings.serve,
         });
@@ -228,6 +231,7 @@ struct Context {
     /// Weir's own network namespace.
     home: Arc<Namespace>,
     config: CaptureConfig,
+    enforces: bool,
     events: Events,
     serve: Box<dyn Fn(Accepted)>,
 }

@@ -51,9 +51,11 @@ impl Programs {
         } else {
             Level::Warn
         } as u8;
+        let enforces = u8::from(settings.enforces);
         let mut object = EbpfLoader::new()
             .btf(None)
             .override_global(aya_log::LEVEL, &level, true)
+            .override_global("ENFORCES", &enforces, true)
             .map_max_entries("LOOPBACK", config.loopback.len().max(1) as u32)
             .load(OBJECT)?;
         for (_, program) in object.programs_mut() {

@@ -142,6 +142,7 @@ impl Plan {
             ..
         } = self;
         warn_of_plugins(&pipeline);
+        let enforces = pipeline.enforces();
 
         let relay = Relay::start(relay::Settings {
             pipeline: Arc::new(pipeline),
@@ -165,6 +166,7 @@ impl Plan {
                 state_directory: &options.state_dir,
                 trust: trust.as_deref(),
                 refuses_quic: config.tls.refuses_quic(),
+                enforces,
                 events: log.clone(),
                 serve: serve(),
             })
