@@ -25,6 +25,9 @@ pub struct Exchange {
     pub(super) claim: Claim,
     /// Set by a hook that could not read what it was given; the chain takes it after each hook.
     pub(super) malformed: bool,
+    /// Why the request is refused, if that is why. It is taken with `malformed`.
+    pub(super) ambiguity: Option<&'static str>,
+    pub(super) is_enforced: bool,
     pub(super) updates: u8,
     pub(super) findings: Option<Box<Findings>>,
     /// It is there only if some plugin can deny.
@@ -177,6 +180,17 @@ impl Exchange {
     /// Says that the hook could not parse traffic that is its protocol's.
     pub(crate) fn malformed(&mut self) {
         self.malformed = true;
+    }
+
+    /// Whether any plugin enforces.
+    pub(crate) fn is_enforced(&self) -> bool {
+        self.is_enforced
+    }
+
+    /// Refuses an enforced request, since its server might execute something other than its record.
+    pub(crate) fn ambiguous(&mut self, reason: &'static str) {
+        self.ambiguity.get_or_insert(reason);
+        self.malformed();
     }
 
     /// Says that the hook left out part of a list, which an enforcer must then not pass unseen.

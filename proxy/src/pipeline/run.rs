@@ -62,6 +62,8 @@ impl Run {
                 content: pipeline.content,
                 claim: Claim::None,
                 malformed: false,
+                ambiguity: None,
+                is_enforced: pipeline.enforces(),
                 updates: 0,
                 findings: (pipeline.finds_calls)
                     .then(|| Box::new(Findings::new(pipeline.holds_calls))),
@@ -136,6 +138,13 @@ impl Run {
             self.slots[index].panicked = true;
             return self.blinded(index, Uninspected::PluginPanic);
         };
+        if let Some(reason) = self.exchange.ambiguity.take() {
+            // A body that never came, or could not be read, is accounted for as that.
+            if !whole && (self.end.is_some() || self.exchange.outcome.uninspected.is_some()) {
+                return Flow::Passed;
+            }
+            return Flow::Denied(self.deny(index, None, format!("ambiguous request: {reason}")));
+        }
         let reason = self
             .exchange
             .outcome

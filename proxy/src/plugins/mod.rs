@@ -12,6 +12,7 @@ mod record;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod rig;
 mod rpc;
+mod screen;
 #[cfg(test)]
 mod tests;
 

@@ -11,11 +11,12 @@ use tokio::time::sleep;
 use super::http1::{self, Next, Refusal};
 use super::link::{Legs, Link};
 use super::opening::{Opening, Start};
+use super::sniff::is_near_http;
 use super::tls::{self, Opened};
 use super::tunnel::{self, Passage};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
-use super::{dial, http2};
+use super::{dial, gate, http2};
 use crate::net::Route;
 use crate::session::{Carried, Direction, Hidden};
 
@@ -67,7 +68,8 @@ async fn reach(link: &Link, client: &Wire) -> io::Result<Wire> {
 pub(super) async fn carry(legs: &Rc<Legs>) {
     let link = &legs.link;
     link.carried_as(Carried::Tunnel);
-    let holds = link.settings().pipeline.holds();
+    let pipeline = &link.settings().pipeline;
+    let holds = pipeline.holds();
     let mut watchdog = Watchdog::default();
     let mut is_http = false;
     let passage = loop {
@@ -83,6 +85,11 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
             Start::Http2 if !is_http => {
                 link.carried_as(Carried::Http);
                 Box::pin(http2::serve(legs)).await
+            }
+            Start::Other
+                if !is_http && pipeline.enforces() && is_near_http(&legs.client.input()) =>
+            {
+                Next::Refuse(Refusal::Malformed)
             }
             Start::Other if !is_http => Next::Opaque,
             Start::Http2 | Start::Other => {
@@ -113,6 +120,10 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
         }
     };
     drop(watchdog);
+    // A tunnel that a request asked for has been judged with that request.
+    if !is_http && pipeline.watches_tunnels() && !Box::pin(gate::admit_tunnel(legs)).await {
+        return;
+    }
     Box::pin(async {
         let hidden = hides_turns(legs).then(|| Hidden::new(link.shares.ledger.clone()));
         tunnel::carry(legs, passage).await;

@@ -27,15 +27,15 @@ use super::tls::{self, Opened};
 use super::tunnel::{self, Passage};
 use super::watchdog::Watchdog;
 use super::wire::{Ending, Wire};
-use super::{connection, dial};
+use super::{connection, dial, gate};
 use crate::net::Directory;
 use crate::pipeline::Head;
 use crate::session::{Carried, End};
 
 /// What the rest of the relay knows of a forward proxy's latest request.
 pub(super) enum Asked {
-    /// A tunnel to this host.
-    Tunnel(String),
+    /// A tunnel to this server.
+    Tunnel(Origin),
     /// One exchange, after which the client's connection may stay open unless either peer objects.
     Exchange {
         keeps_alive: Cell<bool>,
@@ -111,7 +111,8 @@ impl Forwarder {
             Then::Upgrade => match Box::pin(tls::open(&legs)).await {
                 Opened::Inside => {}
                 Opened::Untouched => {
-                    return Box::pin(tunnel::carry(&legs, Passage::Everything)).await;
+                    Box::pin(tunnel::carry(&legs, Passage::Everything)).await;
+                    return;
                 }
                 Opened::Failed => return,
             },
@@ -219,13 +220,13 @@ impl Forwarder {
             Failure(status, reason.to_owned())
         })?;
         if request.head.method == Method::CONNECT {
-            self.reach(&origin).await?;
-            return Ok((Vec::new(), Asked::Tunnel(origin.host)));
+            self.reach(&origin, true).await?;
+            return Ok((Vec::new(), Asked::Tunnel(origin)));
         }
         let malformed = || Failure(StatusCode::BAD_REQUEST, "the URL is malformed".to_owned());
         let head = request.for_origin(bytes, &origin).ok_or_else(malformed)?;
         if self.origin.as_ref() != Some(&origin) {
-            self.reach(&origin).await?;
+            self.reach(&origin, false).await?;
             self.origin = Some(origin);
         }
         let asked = Asked::Exchange {
@@ -235,7 +236,7 @@ impl Forwarder {
         Ok((head, asked))
     }
 
-    async fn reach(&mut self, origin: &Origin) -> Result<(), Failure> {
+    async fn reach(&mut self, origin: &Origin, is_tunnel: bool) -> Result<(), Failure> {
         let Origin { host, port, .. } = origin;
         let failed = |status, cause: &dyn std::fmt::Display| {
             Failure(
@@ -253,11 +254,17 @@ impl Forwarder {
         legs.link.aim_at(self.listener);
         let closed = legs.link.closed.get_mut();
         (closed.sni, closed.intercepted) = (None, false);
+        legs.link.names.take();
 
         let patience = legs.link.settings().timeouts.connect;
         let slow = |_| io::Error::new(ErrorKind::TimedOut, "the name did not resolve in time");
         let found = timeout(patience, self.directory.find(host, *port)).await;
         let addresses = found.map_err(slow).flatten().map_err(unreached)?;
+        if is_tunnel && let Some(&address) = addresses.first() {
+            // Rules may go by the address, so the name is looked up first.
+            legs.link.aim_at(address);
+            admit_connect(&legs.link, origin).await?;
+        }
         let (address, upstream) = dial::any(&legs.link, &legs.client, &addresses).await;
         legs.link.aim_at(address);
         legs.upstream = upstream.map_err(unreached)?;
@@ -312,6 +319,19 @@ impl Forwarder {
         link.note(reason);
         http1::linger(&self.legs).await;
     }
+}
+
+/// Asks the plugins about a `CONNECT`, unless Weir is to step inside it. Whatever follows is judged
+/// too, as on a captured connection.
+async fn admit_connect(link: &Link, origin: &Origin) -> Result<(), Failure> {
+    let address = link.peers.destination.ip();
+    let is_listed = (link.interception())
+        .is_some_and(|it| it.scope.name(Some(&origin.host), address).is_some());
+    if is_listed || !link.settings().pipeline.watches_tunnels() {
+        return Ok(());
+    }
+    let judged = gate::judge_tunnel(link, Some(origin.to_string())).await;
+    judged.map_err(|denial| Failure(StatusCode::FORBIDDEN, denial.0))
 }
 
 /// Ready when an origin that has no request to answer closes, or speaks out of turn.

@@ -14,6 +14,7 @@ use super::worker::{Admitted, Worker};
 use super::{Settings, Shares, tls};
 use crate::budget::Lease;
 use crate::net::Network;
+use crate::pipeline::{Names, Tunnel};
 use crate::session::{Carried, Closed, Direction, End, Event, Peers, Workload};
 use crate::tls::Interception;
 
@@ -26,6 +27,10 @@ pub(super) struct Link {
     pub(super) closed: RefCell<Closed>,
     /// `None` unless the client has asked a forward listener for something.
     pub(super) asked: Option<Box<Asked>>,
+    /// Those that plugins have been asked about, whose verdicts may still be coming.
+    pub(super) tunnels: RefCell<Vec<Tunnel>>,
+    /// Set once upstream has proved a name.
+    pub(super) names: RefCell<Option<Arc<Names>>>,
     serial: u64,
     _place: Lease,
     /// Its sessions last for as long as this does.
@@ -44,6 +49,8 @@ impl Link {
             shares: admitted.shares,
             closed: RefCell::default(),
             asked: None,
+            tunnels: RefCell::default(),
+            names: RefCell::default(),
             serial,
             _place: admitted.place,
         };
@@ -63,9 +70,21 @@ impl Link {
     /// The host that the client named in a `CONNECT`.
     pub(super) fn tunnel_host(&self) -> Option<&str> {
         match self.asked.as_deref()? {
-            Asked::Tunnel(host) => Some(host),
+            Asked::Tunnel(origin) => Some(&origin.host),
             Asked::Exchange { .. } => None,
         }
+    }
+
+    /// The same, with its port.
+    pub(super) fn tunnel_target(&self) -> Option<String> {
+        match self.asked.as_deref()? {
+            Asked::Tunnel(origin) => Some(origin.to_string()),
+            Asked::Exchange { .. } => None,
+        }
+    }
+
+    pub(super) fn names(&self) -> Option<Arc<Names>> {
+        self.names.borrow().clone()
     }
 
     /// If the client's connection can outlive upstream's: whether it is to outlive this exchange.
@@ -103,7 +122,11 @@ impl Drop for Link {
         if self.worker.is_stopping() {
             self.note(End::Shutdown.as_str());
         }
-        let closed = self.closed.take();
+        let mut closed = self.closed.take();
+        let tunnels = self.tunnels.get_mut().iter();
+        closed.verdicts.extend(tunnels.flat_map(Tunnel::verdicts));
+        // A forward listener's tunnel is judged twice, often alike.
+        closed.verdicts.dedup();
         let event = Event::Connection(&self.peers, &closed);
         self.settings().events.emit(event);
         self.worker.forget(self.serial);

@@ -7,6 +7,7 @@ mod connection;
 mod dial;
 mod exchange;
 mod forward;
+mod gate;
 pub(crate) mod http1;
 mod http2;
 mod link;

@@ -117,6 +117,16 @@ fn ends_in_version(line: &[u8]) -> bool {
     name.is_some_and(|name| name.eq_ignore_ascii_case(b"HTTP/"))
 }
 
+/// Whether bytes that are opaque begin with a line that a lenient server could take for a request's.
+pub(super) fn is_near_http(bytes: &[u8]) -> bool {
+    let bytes = bytes.trim_ascii_start();
+    let line = &bytes[..memchr(b'\n', bytes).unwrap_or(0)];
+    let end = line.trim_ascii_end().last_chunk::<9>();
+    end.is_some_and(|end| {
+        end[0].is_ascii_whitespace() && end[1..8].eq_ignore_ascii_case(STATUS_LINE)
+    })
+}
+
 /// Whether a server's first bytes are, or could become, an HTTP/2 SETTINGS frame.
 ///
 /// gRPC servers send theirs without waiting for the client.

@@ -23,9 +23,18 @@ pub(super) enum Passage {
     Everything,
     /// Any further byte resets the connection.
     ClosesOnly,
+    /// Closes, until either peer sends a byte. That stays in its wire's input.
+    UntilSpoken,
 }
 
-pub(super) async fn carry(legs: &Legs, passage: Passage) {
+/// Why a tunnel is no longer carried.
+#[derive(PartialEq, Eq)]
+pub(super) enum Carriage {
+    Ended,
+    Spoken,
+}
+
+pub(super) async fn carry(legs: &Legs, passage: Passage) -> Carriage {
     let Legs {
         client,
         upstream,
@@ -61,6 +70,7 @@ pub(super) async fn carry(legs: &Legs, passage: Passage) {
             client.close();
             upstream.close();
         }
+        Some((Cut::Forbidden, ..)) if passage == Passage::UntilSpoken => return Carriage::Spoken,
         Some((Cut::Forbidden, ..)) => link.note("bytes outside HTTP cannot be inspected"),
         Some((Cut::Reset, from, to)) => {
             let from_client = std::ptr::eq(from, client);
@@ -78,6 +88,7 @@ pub(super) async fn carry(legs: &Legs, passage: Passage) {
             let _ = Box::pin(timeout(link.settings().timeouts.stall, rest)).await;
         }
     }
+    Carriage::Ended
 }
 
 /// One direction. It copies while traffic is light, and splices while it is heavy.
@@ -112,9 +123,15 @@ impl<'a> Half<'a> {
     /// Ready with `Ok` when `from` has sent its FIN and all before it is written, or `to` is gone.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cut>> {
         loop {
-            if self.passage == Passage::Everything {
-                self.from.hand_over(self.to);
-            } else if !self.from.take(usize::MAX).trim_ascii().is_empty() {
+            let is_forbidden = match self.passage {
+                Passage::Everything => {
+                    self.from.hand_over(self.to);
+                    false
+                }
+                Passage::ClosesOnly => !self.from.take(usize::MAX).trim_ascii().is_empty(),
+                Passage::UntilSpoken => !self.from.input().is_empty(),
+            };
+            if is_forbidden {
                 return Poll::Ready(Err(Cut::Forbidden));
             }
             ready!(self.to.poll_flush(cx));

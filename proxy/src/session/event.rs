@@ -228,7 +228,7 @@ pub(crate) enum Retired {
 }
 
 /// A plugin's verdict, as recorded.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Ruling {
     pub(crate) plugin: Arc<str>,
     pub(crate) action: Action,

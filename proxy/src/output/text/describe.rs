@@ -97,6 +97,10 @@ impl<'a> Row<'a> {
             row.amount = format!("↑{} ↓{}", units::bytes(sent), units::bytes(received));
         }
         row.note(closed.reason.clone(), Style::Warning);
+        // One that was applied is the reason.
+        for ruling in closed.verdicts.iter().filter(|ruling| ruling.shadow) {
+            row.note(Some(verdict(ruling)), Style::Warning);
+        }
         row.note(
             closed.help.as_ref().map(|help| format!("help: {help}")),
             Style::Bold,

@@ -39,9 +39,10 @@ impl Plugin for A2aParser {
         request: &Request<'_>,
         exchange: &mut Exchange,
     ) -> Verdict {
-        if exchange.protocol().is_none()
-            && let Some(a2a) = request::recognise(request, &self.routes, exchange)
-        {
+        let claimed = request::SCREEN.claim(request, exchange, |request, exchange| {
+            request::recognise(request, &self.routes, exchange)
+        });
+        if let Some(a2a) = claimed {
             state.claimed = true;
             choose_voice(request, &a2a, exchange);
             exchange.claim_as(Protocol::A2a(a2a));

@@ -3,9 +3,10 @@
 use super::routes::{Operation, Route, Routes};
 use super::wire::{self, Payload};
 use crate::pipeline::{Exchange, Request};
-use crate::plugins::json::{Both, Json, Shape, shapes};
+use crate::plugins::json::{Both, Json, OneOrMany, Reach, Shape, shapes};
 use crate::plugins::record::{self, Room};
 use crate::plugins::rpc;
+use crate::plugins::screen::{Screen, mentions, plain_uri};
 use crate::session::{A2a, Digest, Name, Seat};
 
 shapes! {
@@ -24,6 +25,25 @@ shapes! {
     }
 }
 
+pub(super) const SCREEN: Screen = Screen {
+    keys: &[
+        "id",
+        "method",
+        "params",
+        "message",
+        "parts",
+        "taskId",
+        "task_id",
+        "contextId",
+        "context_id",
+    ],
+    reach: Reach::Everything,
+    is_suspect: |request, text| {
+        Route::of(request).is_some_and(|route| route.operation.sends_message())
+            || (Operation::sends().any(|send| text.contains(send)) && mentions(text, "method"))
+    },
+};
+
 /// The record of an A2A request.
 pub(super) fn recognise(
     request: &Request<'_>,
@@ -31,6 +51,11 @@ pub(super) fn recognise(
     exchange: &mut Exchange,
 ) -> Option<A2a> {
     let version = version(request);
+    if exchange.is_enforced()
+        && let Err(reason) = check(request)
+    {
+        exchange.ambiguous(reason);
+    }
     if let Some(route) = Route::of(request) {
         return over_http(request, &route, version, routes, exchange);
     }
@@ -54,11 +79,45 @@ pub(super) fn recognise(
     }
 }
 
+/// Refuses a message that is sent in a way that would leave it out of the record.
+fn check(request: &Request<'_>) -> Result<(), &'static str> {
+    let route = Route::of(request);
+    let Some(body) = request.body() else {
+        return match route.is_some_and(|route| route.operation.sends_message()) {
+            true => Err("it sends a message, but has no JSON body"),
+            false => Ok(()),
+        };
+    };
+    let mut calls = OneOrMany::<Call<'_>>::default();
+    if !rpc::may_be_call(body) || calls.parse(body).is_err() {
+        return Ok(());
+    }
+    for call in calls.list.iter() {
+        let method = call.method.text(record::NAME);
+        let operation = method.as_deref().and_then(Operation::named);
+        let Some(operation) = operation.filter(|operation| operation.sends_message()) else {
+            continue;
+        };
+        let has_message = call.params.message.json.is_object();
+        if !has_message && call.method.is(operation.v0_3) {
+            return Err("its message is not an object");
+        } else if has_message && calls.is_array {
+            return Err("it sends an A2A message in a batch");
+        } else if has_message && route.is_some() {
+            return Err("it is a call in both of A2A's bindings at once");
+        }
+    }
+    Ok(())
+}
+
 /// The message that an A2A request sends, as JSON.
 pub(in crate::plugins) fn message<'a>(request: &Request<'a>) -> Option<&'a [u8]> {
-    let mut call = Call::default();
+    let (mut call, uri) = (Call::default(), plain_uri(request.uri));
     // What came before an error is what the record was made from.
-    let _ = match Route::of(request) {
+    let _ = match Route::of(&Request {
+        uri: &uri,
+        ..*request
+    }) {
         Some(_) => call.params.parse(request.body()?),
         None => call.parse(request.body()?),
     };

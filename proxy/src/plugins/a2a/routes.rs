@@ -28,6 +28,11 @@ impl Operation {
         self == STREAM || self == SUBSCRIBE
     }
 
+    /// The methods that send a message.
+    pub(super) fn sends() -> impl Iterator<Item = &'static str> {
+        [SEND, STREAM].into_iter().flat_map(|it| [it.v0_3, it.v1_0])
+    }
+
     const fn new(v0_3: &'static str, v1_0: &'static str) -> Self {
         Self { v0_3, v1_0 }
     }

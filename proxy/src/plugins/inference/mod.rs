@@ -58,9 +58,8 @@ impl Plugin for InferenceParser {
         request: &Request<'_>,
         exchange: &mut Exchange,
     ) -> Verdict {
-        if exchange.protocol().is_none()
-            && let Some((api, inference)) = request::recognise(request, exchange)
-        {
+        let claimed = request::SCREEN.claim(request, exchange, request::recognise);
+        if let Some((api, inference)) = claimed {
             // Without `alt=sse`, Gemini streams an array.
             let streams_array = api == Api::Gemini && inference.stream == Some(true);
             state.api = Some(api);

@@ -2,8 +2,9 @@
 
 use super::{Api, history};
 use crate::pipeline::{Exchange, Request};
-use crate::plugins::json::{Json, Shape, shapes};
+use crate::plugins::json::{Json, Reach, Shape, shapes};
 use crate::plugins::record::{self, Room};
+use crate::plugins::screen::{Screen, check_name, mentions};
 use crate::session::{Digest, Inference};
 
 shapes! {
@@ -18,6 +19,13 @@ shapes! {
         "conversation" | "prompt" | "instructions" => context: Json<'a>,
     }
 }
+
+/// No rule sees inside a prompt, and a doubt there would end a conversation for good.
+pub(super) const SCREEN: Screen = Screen {
+    keys: &["model", "stream", "messages", "input", "contents"],
+    reach: Reach::Envelope,
+    is_suspect: |request, text| Route::of(request).is_some() && mentions(text, "model"),
+};
 
 /// What a path says.
 struct Route<'a> {
@@ -60,6 +68,11 @@ pub(super) fn recognise(
     if matches!(parsed, Some(Err(_))) {
         exchange.malformed();
     }
+    if exchange.is_enforced()
+        && let Err(reason) = check(&route, parsed.map(|_| &body))
+    {
+        exchange.ambiguous(reason);
+    }
     let seat = exchange.seat();
     if seat.is_inbound() {
         seat.clues().said = history::said(prompt);
@@ -82,6 +95,22 @@ pub(super) fn recognise(
         ..Inference::default()
     };
     Some((route.api, inference))
+}
+
+/// Refuses a call whose model or manner a server could read otherwise.
+fn check(route: &Route<'_>, body: Option<&Body<'_>>) -> Result<(), &'static str> {
+    let body = body.ok_or("it calls a model, but has no JSON body")?;
+    if body.model.is_some() && !body.model.is_string() {
+        return Err("its model is not a string");
+    }
+    if body.stream.is_some() && body.stream.bool().is_none() {
+        return Err("its `stream` is neither true nor false");
+    }
+    let in_body = body.model.whole_text();
+    route
+        .model
+        .or(in_body.as_deref())
+        .map_or(Ok(()), check_name)
 }
 
 impl<'a> Route<'a> {

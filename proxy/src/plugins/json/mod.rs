@@ -4,15 +4,17 @@
 //! the wrong type. Servers accept those, so traffic could use them to pass unread. Here the last of
 //! a repeated key wins, a field of the wrong type is absent, and only broken structure is an error.
 
+mod ambiguity;
 mod cursor;
 mod stencil;
 #[cfg(test)]
 mod tests;
 mod value;
 
+pub(super) use ambiguity::{Reach, ambiguity};
 pub(super) use cursor::{Cursor, Malformed};
 pub(super) use stencil::Stencil;
-pub(super) use value::Json;
+pub(super) use value::{Json, unescape};
 
 /// A view of a JSON value. The default is that of a value that is absent.
 pub(super) trait Shape<'a>: Default {

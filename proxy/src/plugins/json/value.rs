@@ -116,7 +116,7 @@ impl<'a> Shape<'a> for Json<'a> {
 /// Decodes the inside of a string, or enough of it to have more than `limit` good bytes.
 ///
 /// Invalid UTF-8, a lone surrogate and an unknown escape each become U+FFFD.
-pub(super) fn unescape(mut inside: &[u8], limit: usize) -> Cow<'_, str> {
+pub(in crate::plugins) fn unescape(mut inside: &[u8], limit: usize) -> Cow<'_, str> {
     let mut text = String::new();
     loop {
         // A character that this window splits starts past the limit, where callers cut.

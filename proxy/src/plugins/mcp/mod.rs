@@ -1,5 +1,6 @@
 //! The Model Context Protocol, over Streamable HTTP and over the older HTTP+SSE.
 
+mod doubts;
 mod endpoints;
 mod request;
 pub(super) mod uri;
@@ -44,17 +45,21 @@ impl Plugin for McpParser {
     }
 
     fn request(&self, role: &mut Role, request: &Request<'_>, exchange: &mut Exchange) -> Verdict {
-        if exchange.protocol().is_some() {
-            return Verdict::pass();
-        }
         let endpoint = self.endpoints.find(request, exchange);
-        let Some(mcp) = request::recognise(request, endpoint.is_some(), exchange) else {
-            if request.method() == "GET" {
+        let claimed = doubts::SCREEN.claim(request, exchange, |request, exchange| {
+            request::recognise(request, endpoint.is_some(), exchange)
+        });
+        let Some(mcp) = claimed else {
+            if request.method() == "GET" && exchange.protocol().is_none() {
                 *role = Role::Candidate;
             }
             return Verdict::pass();
         };
-        if let Some(endpoint) = endpoint {
+        if exchange.is_enforced()
+            && let Err(reason) = doubts::check(request, &mcp)
+        {
+            exchange.ambiguous(reason);
+        } else if let Some(endpoint) = endpoint {
             // Now, since the answer may overtake this request's 202.
             self.endpoints.expect(endpoint, calls(&mcp), exchange);
         }

@@ -31,7 +31,8 @@ pub(super) fn recognise(
             let is_mcp = |envelope: Envelope<'_>| {
                 (has_header && envelope.is_rpc()) || envelope.is_only_mcp()
             };
-            if !(to_endpoint || (has_header && !is_json) || envelopes.list.iter().any(is_mcp)) {
+            let is_broken = has_header && !is_json && !is_authorization(request);
+            if !(to_endpoint || is_broken || envelopes.list.iter().any(is_mcp)) {
                 return None;
             }
             if !is_json {
@@ -148,7 +149,7 @@ fn from_headers(request: &Request<'_>) -> Mcp {
     mcp
 }
 
-fn decode(header: &str) -> Option<String> {
+pub(super) fn decode(header: &str) -> Option<String> {
     match header
         .strip_prefix("=?base64?")
         .and_then(|rest| rest.strip_suffix("?="))

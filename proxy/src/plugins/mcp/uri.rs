@@ -35,6 +35,11 @@ pub(in crate::plugins) fn without_credentials(uri: &str) -> String {
     shown
 }
 
+/// Whether [`redact`] had to leave out the end.
+pub(super) fn is_cut(shown: &str) -> bool {
+    shown.len() > LONGEST_URI - 4 && shown.ends_with('…')
+}
+
 /// What follows `user:password@` in the part of a URI after `://`.
 fn without_user(rest: &str) -> &str {
     let authority = &rest[..rest.find(['/', '?', '#']).unwrap_or(rest.len())];

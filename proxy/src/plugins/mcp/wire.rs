@@ -54,7 +54,8 @@ impl Envelope<'_> {
     pub(super) fn is_only_mcp(&self) -> bool {
         let params = &self.params.fields;
         match self.method.text(NAME).as_deref() {
-            None => false,
+            // JavaScript makes a string of it.
+            None => (self.method.list::<Json<'_>>().iter()).any(|method| method.is("tools/call")),
             // The Language Server Protocol gives no version, and the Agent Client Protocol a number.
             Some("initialize") => params.version.is_string(),
             // A2A calls the task `id`.

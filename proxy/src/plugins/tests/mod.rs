@@ -1,6 +1,7 @@
 //! The parsers, through the pipeline.
 
 mod a2a;
+mod ambiguity;
 mod content;
 mod inference;
 mod mcp;

@@ -71,6 +71,25 @@ async fn every_recording_parses_to_its_expected_values_however_it_is_cut() {
     }
 }
 
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn every_recorded_request_passes_an_enforcer_unchanged() {
+    for Recording {
+        name,
+        request,
+        expected,
+        ..
+    } in recordings()
+    {
+        let (event, _) = super::ambiguity::judge(&request).await;
+        assert_eq!(event["verdicts"], Value::Null, "{name}");
+        let recorded = expected.as_array().unwrap().last().unwrap();
+        // Only its response shows a stream of HTTP+SSE to be MCP.
+        if !request.starts_with(b"GET /sse") {
+            assert_eq!(protocol(&event), protocol(recorded), "{name}");
+        }
+    }
+}
+
 /// The fuzz targets' properties, over recordings that are damaged in ways that tend to matter.
 #[test]
 fn damaged_recordings_never_panic_and_content_changes_nothing_else() {

@@ -8,6 +8,7 @@ mod frames;
 mod judged;
 mod request;
 mod response;
+mod text;
 mod whole;
 
 use std::cell::Cell;
@@ -38,14 +39,18 @@ impl<'a> Transit<'a> {
         let Settings {
             pipeline, events, ..
         } = link.settings();
+        let chain = Chain::new(
+            pipeline.clone(),
+            events.clone(),
+            link.shares.ledger.clone(),
+            link.peers.clone(),
+            head,
+        );
+        if let Some(names) = link.names() {
+            chain.name(names);
+        }
         Self {
-            chain: Chain::new(
-                pipeline.clone(),
-                events.clone(),
-                link.shares.ledger.clone(),
-                link.peers.clone(),
-                head,
-            ),
+            chain,
             link,
             listening: Default::default(),
             heard: Cell::new(0),

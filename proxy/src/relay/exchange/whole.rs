@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::coding::{Coding, Decoder};
+use super::text::{TELLING, is_wide_json};
 use super::{Following, Pipe, Side, Stop, Transit, relay};
 use crate::budget::Buffer;
 use crate::pipeline::Bodies;
@@ -67,7 +68,7 @@ impl<'a> Whole<'a> {
                 self.transit.chain.body_begins();
             }
             if self.coding == Coding::Identity {
-                kind = kind.or_else(|| kind_of(&data));
+                kind = kind.or_else(|| self.kind_of(&copy, &data));
             }
             let mut given_up = self.refuse(copy.len() + data.len(), kind);
             if given_up.is_none() && copy.is_empty() && pipe.is_read() {
@@ -130,6 +131,18 @@ impl<'a> Whole<'a> {
         self.transit.listen(self.side, pipe).await
     }
 
+    /// The kind of a body whose bytes `before` this piece did not tell it.
+    fn kind_of(&self, before: &[u8], piece: &[u8]) -> Option<Bodies> {
+        if before.len() >= TELLING || !self.transit.settings().pipeline.enforces() {
+            return kind_of(piece);
+        }
+        let beginning: Vec<u8> = before.iter().chain(piece).take(TELLING).copied().collect();
+        match is_wide_json(&beginning)? {
+            true => Some(Bodies::Json),
+            false => kind_of(before).or_else(|| kind_of(piece)),
+        }
+    }
+
     /// Why a body of this length and kind is not kept, if it is not.
     fn refuse(&self, length: usize, kind: Option<Bodies>) -> Option<Copied> {
         let kind = kind.unwrap_or(Bodies::Json);
@@ -172,7 +185,7 @@ impl<'a> Whole<'a> {
         while *kind <= Some(self.wanted)
             && let Some(block) = decoder.next(&mut input)?
         {
-            *kind = kind.or_else(|| kind_of(block));
+            *kind = kind.or_else(|| self.kind_of(&decoded, block));
             if decoded.len() + block.len() > limit {
                 return Err(Uninspected::TooLarge);
             }

@@ -20,6 +20,8 @@ use crate::session::{End, Uninspected};
 pub(super) struct State {
     pub(super) request: Progress,
     pub(super) response: Progress,
+    /// Enforcers have been asked about a tunnel, if there are any.
+    pub(super) may_switch: Cell<bool>,
     pub(super) may_outlive_denial: Cell<bool>,
     /// The response has been passed on ahead of its parsing, which must come before any ending.
     pub(super) is_yielding: Cell<bool>,

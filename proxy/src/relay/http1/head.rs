@@ -76,6 +76,32 @@ pub(super) fn for_replacement(head: &[u8], field: &str) -> Vec<u8> {
     edited
 }
 
+/// The head without an offer to upgrade, if HTTP/2 is among what that offers (RFC 7540, 3.2).
+pub(super) fn without_h2c(head: Bytes) -> Bytes {
+    let is = |token: &[u8], name: &str| token.eq_ignore_ascii_case(name.as_bytes());
+    let is_http2 = |token| is(token, "h2c") || is(token, "h2");
+    if !values(&head, "upgrade").flat_map(tokens).any(is_http2) {
+        return head;
+    }
+    let mut edited = Vec::with_capacity(head.len());
+    for line in lines(&head) {
+        if let Some(options) = value(line, "connection") {
+            let is_kept = |option: &&[u8]| !H2C_OFFER.iter().any(|name| is(option, name));
+            let kept: Vec<_> = tokens(options).filter(is_kept).collect();
+            if !kept.is_empty() {
+                edited.extend([b"Connection: ", &*kept.join(&b", "[..]), b"\r\n"].concat());
+            }
+        } else if H2C_OFFER.iter().all(|name| value(line, name).is_none()) {
+            edited.extend(line);
+        }
+    }
+    edited.into()
+}
+
+fn tokens(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+}
+
 fn values<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     lines(head).filter_map(move |line| value(line, name))
 }
@@ -92,3 +118,6 @@ pub(super) fn value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
 pub(super) fn lines(mut head: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || head.split_off(..=memchr::memchr(b'\n', head)?))
 }
+
+/// The headers of that offer, which `Connection` lists too.
+const H2C_OFFER: [&str; 2] = ["upgrade", "http2-settings"];

@@ -23,6 +23,7 @@ use self::parse::{Framing, Request, Response};
 use self::pipe::{Message, Role};
 use super::backlog::ENOUGH;
 use super::exchange::{RequestBody, ResponseBody, Stop, Transit, expects_continue};
+use super::gate::{self, Objection};
 use super::link::{HeadMemory, Legs};
 use super::sniff::{Sniffed, Sniffer};
 use super::watchdog::Watchdog;
@@ -52,6 +53,7 @@ pub(super) enum Refusal {
     HeadTooLarge,
     AmbiguousLength,
     Malformed,
+    Head(Objection),
     Denied(Box<Notice>),
 }
 
@@ -122,7 +124,11 @@ fn open<'a>(
     } = legs;
     let pipeline = &link.settings().pipeline;
     let forwarded = client.passed().min(length);
-    let bytes = client.take(length);
+    let mut bytes = client.take(length);
+    if pipeline.enforces() {
+        // Requests would follow that no plugin sees. Without the offer, the server answers in HTTP/1.
+        bytes = head::without_h2c(bytes);
+    }
     let parsed = parse::request(&bytes);
     // hyper rejects lengths that differ, so a request that it gives a length has only that one.
     let has_length = matches!(
@@ -148,6 +154,8 @@ fn open<'a>(
         upstream.queue(&bytes[forwarded..]);
         return Err(Next::Unparsed);
     };
+    gate::admit_head(link, &head).map_err(|objection| Next::Refuse(Refusal::Head(objection)))?;
+    (state.may_switch).set(!pipeline.enforces() || head.asks_for_tunnel());
     let body = RequestBody::plan(
         pipeline,
         &head.headers,
@@ -212,8 +220,9 @@ async fn read_response<'a>(
     } = response;
     let is_upgrade = status == StatusCode::SWITCHING_PROTOCOLS
         || (method == Method::CONNECT && status.is_success());
-    if is_upgrade && link.settings().pipeline.enforces() && lists(&headers, UPGRADE, "h2c") {
-        // Requests would follow that no plugin sees.
+    let is_h2c = || link.settings().pipeline.enforces() && lists(&headers, UPGRADE, "h2c");
+    if is_upgrade && (!state.may_switch.get() || is_h2c()) {
+        link.note("upstream switched to a protocol that it was not offered");
         return Err(Stop::Broken);
     }
     state.may_outlive_denial.update(|may| may && !is_upgrade);
@@ -343,6 +352,7 @@ pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
             "the request has conflicting lengths",
         ),
         Refusal::Malformed => bad(StatusCode::BAD_REQUEST, "the request is malformed"),
+        Refusal::Head(Objection(status, reason)) => bad(status, reason),
         Refusal::Denied(notice) => denied(&notice, false),
     });
     linger(legs).await;

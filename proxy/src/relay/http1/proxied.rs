@@ -1,6 +1,8 @@
 //! A request to a forward proxy: where it is to go, the head that its origin gets, and what that
 //! may answer.
 
+use std::fmt;
+
 use bytes::Bytes;
 use http::header::CONNECTION;
 use http::uri::{Authority, Scheme};
@@ -116,6 +118,15 @@ impl Origin {
             port,
             is_secure: is_secure == Some(true),
         })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
     }
 }
 

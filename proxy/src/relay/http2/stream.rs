@@ -18,6 +18,7 @@ use super::pipe::Message;
 use crate::budget::Lease;
 use crate::pipeline::{Denial, Head};
 use crate::relay::exchange::{RequestBody, ResponseBody, Stop, Transit, expects_continue};
+use crate::relay::gate::{self, Objection};
 use crate::relay::link::Legs;
 use crate::relay::watchdog::{Pulse, Watchdog};
 use crate::session::End;
@@ -49,6 +50,17 @@ pub(super) async fn carry(
         uri: parts.uri.clone(),
         headers: parts.headers.clone(),
     };
+    if let Err(Objection(status, reason)) = gate::admit_head(&legs.link, &head) {
+        legs.link.note(reason);
+        let chain = &Transit::new(&legs.link, head).chain;
+        chain.record(|outcome| outcome.status = Some(status.as_u16()));
+        chain.finish(End::Denied);
+        let mut refusal = Response::new(());
+        *refusal.status_mut() = status;
+        // It fails only if the client has gone.
+        let _ = respond.send_response(refusal, true);
+        return;
+    }
     let stream = &Stream {
         legs: &legs,
         transit: Transit::new(&legs.link, head),

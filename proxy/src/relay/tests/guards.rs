@@ -125,7 +125,11 @@ async fn a_denial_closes_a_connection_that_cannot_go_on() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_denied_response_closes_an_upstream_that_is_not_ready_for_a_request() {
     let large = post(&format!("[{}]", " ".repeat(8_000_000)));
-    for (request, status) in [(GET, "101 Switching Protocols"), (&large, "204 No Content")] {
+    let upgrade = "GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n";
+    for (request, status) in [
+        (upgrade, "101 Switching Protocols"),
+        (&large, "204 No Content"),
+    ] {
         let rig = Rig::around(
             vec![Stage::new("heads", Mode::Enforce, NoAdmin)],
             Vec::new(),

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::bounds::STALL;
+use super::gate::watched;
 use super::streams::IDLE;
 use super::*;
 use crate::pipeline::Mode;
@@ -39,6 +40,7 @@ impl Session {
         let server_task = spawn_local(async move {
             let mut connection = h2::server::Builder::new()
                 .max_concurrent_streams(77)
+                .enable_connect_protocol()
                 .handshake(server.0)
                 .await
                 .unwrap();
@@ -434,4 +436,53 @@ async fn h3_a_held_request_is_told_to_continue() {
     advance(5).await;
     let cx = &mut std::task::Context::from_waker(std::task::Waker::noop());
     assert!(response.poll_informational(cx).is_ready());
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_connect_is_judged_as_a_tunnel_whether_extended_or_not() {
+    let (rig, warden) = watched(Warden::default(), Mode::Enforce);
+    let mut session = Session::new(&rig).await;
+    settle().await;
+    let extended = Request::connect("http://h/ws").extension(h2::ext::Protocol::from("websocket"));
+    for request in [Request::connect("h:22"), extended] {
+        let sent = session
+            .client
+            .send_request(request.body(()).unwrap(), false);
+        let (response, _upload) = sent.unwrap();
+        assert_eq!(response.await.unwrap().status(), 403);
+    }
+    let seen = ["outbound CONNECT h:22 - - -", "outbound CONNECT h /ws - -"];
+    assert_eq!(warden.seen(), seen);
+    assert!(session.requests.is_empty());
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn an_enforced_grpc_server_may_speak_first_but_gets_no_json() {
+    let (rig, _) = watched(Warden::default(), Mode::Enforce);
+    let mut session = Session::new(&rig).await;
+    for (body, passes) in [("\0\0\0\0\x01{", true), (" {}", false), ("\0{\0\"", false)] {
+        let request = Request::post("http://h/a.B/C")
+            .header("content-type", "application/grpc")
+            .header("te", "trailers");
+        let sent = session
+            .client
+            .send_request(request.body(()).unwrap(), false);
+        let (response, mut upload) = sent.unwrap();
+        let (request, mut respond) = session.requests.recv().await.unwrap();
+        let _reply = respond
+            .send_response(head("application/grpc"), false)
+            .unwrap();
+        let _response = response.await.unwrap();
+        for byte in body.bytes() {
+            // It fails once the stream has been refused.
+            let _ = upload.send_data(vec![byte].into(), false);
+            settle().await;
+        }
+        let _ = upload.send_data(Bytes::new(), true);
+        let expected = match passes {
+            true => (body.to_owned(), None),
+            false => (String::new(), Some(Reason::CANCEL)),
+        };
+        assert_eq!(read(&mut request.into_body()).await, expected);
+    }
 }

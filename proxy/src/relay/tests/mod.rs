@@ -7,6 +7,7 @@ mod differential_http2;
 mod enforced;
 mod faithful;
 mod forward;
+mod gate;
 mod guards;
 mod http2;
 mod peer;
@@ -15,9 +16,11 @@ mod rig;
 mod streams;
 mod tls;
 mod tunnels;
+mod warden;
 
 pub(crate) use self::peer::{Peer, chunk, reframed};
 pub(crate) use self::rig::{Rig, advance, settle};
+pub(crate) use self::warden::Warden;
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: h\r\n\r\n";
 const SSE: &str =

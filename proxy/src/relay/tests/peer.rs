@@ -69,6 +69,10 @@ impl Peer {
         (bytes, ending)
     }
 
+    pub(crate) async fn read_all(&mut self) -> Vec<u8> {
+        self.read_to_end().await.0
+    }
+
     pub(super) async fn expect_end(&mut self, ending: Ending) {
         let (bytes, actual) = self.read_to_end().await;
         assert_eq!((text(&bytes).as_str(), actual), ("", ending));
@@ -97,7 +101,7 @@ impl Peer {
         sent
     }
 
-    pub(super) async fn half_close(&mut self) {
+    pub(crate) async fn half_close(&mut self) {
         self.0.shutdown().await.unwrap();
     }
 

@@ -68,7 +68,7 @@ impl Rig {
         Self::start(pipeline, limits, None)
     }
 
-    fn start(pipeline: Pipeline, limits: Limits, tls: Option<Interception>) -> Self {
+    pub(super) fn start(pipeline: Pipeline, limits: Limits, tls: Option<Interception>) -> Self {
         let (clock_holder, dropped) = mpsc::channel();
         let test = std::thread::current().name().unwrap_or_default().to_owned();
         tokio::task::spawn_blocking(move || {

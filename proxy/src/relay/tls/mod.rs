@@ -10,6 +10,7 @@ mod session;
 
 use std::future::poll_fn;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use http::StatusCode;
@@ -24,6 +25,7 @@ pub(super) use self::session::Session;
 use super::backlog::ENOUGH;
 use super::link::Legs;
 use super::wire::Wire;
+use crate::pipeline::Names;
 use crate::session::{Carried, Closed};
 use crate::tls::Interception;
 
@@ -120,7 +122,7 @@ async fn read_hello(legs: &Legs) -> Option<Hello> {
 /// `None` if upstream speaks first, or either peer closes.
 async fn read_more(legs: &Legs) -> Option<usize> {
     poll_fn(|cx| {
-        if legs.link.interception().is_none() {
+        if legs.link.interception().is_none() && !legs.link.settings().pipeline.enforces() {
             legs.forward(cx);
         }
         if !legs.upstream.input().is_empty() || legs.upstream.poll_read(cx, ENOUGH).is_ready() {
@@ -167,6 +169,9 @@ async fn secure_upstream<'a>(
     let configs = link.shares.tls.get_or_init(|| Configs::new(interception));
     let configs = configs.as_ref().map_err(|error| error.clone())?;
 
+    // The built-in parsers have no use for it.
+    let is_wanted = link.settings().pipeline.watches_tunnels();
+    let verified = is_wanted.then(|| name.to_str().into_owned());
     upstream.start_tls(configs.towards_upstream(name, protocols)?);
     tokio::select! {
         biased;
@@ -174,6 +179,10 @@ async fn secure_upstream<'a>(
             done.map_err(|_| Failure::UpstreamSilent)?.ok_or(Failure::Upstream)?;
         }
         () = leaves(client) => return Err(Failure::ClientLeft),
+    }
+    if verified.is_some() {
+        let sni = link.closed.borrow().sni.clone();
+        link.names.replace(Some(Arc::new(Names { sni, verified })));
     }
     Ok(configs)
 }

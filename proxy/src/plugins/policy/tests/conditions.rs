@@ -219,16 +219,15 @@ fn a_path_and_a_name_have_one_spelling() {
 fn a_long_name_is_judged_whole_or_not_at_all() {
     let long = format!("{}_delete", "x".repeat(300));
     let both = "tool.name.endsWith('_delete') && mcp.tool == tool.name";
-    check(both, &call(&long, "{}"), Ok(true));
+    check(both, &call(&long[100..], "{}"), Ok(true));
+    for (traffic, parser) in [(call(&long, "{}"), "mcp"), (chat(&long), "inference")] {
+        let refusal = format!("deny {parser}: ambiguous request: a name is over 256 bytes");
+        assert_eq!(Court::new(&denying(both)).verdicts(&traffic), [refusal]);
+    }
     check(
         "tool.name.endsWith('_delete')",
         &proposal(&long, "{}"),
         Ok(true),
-    );
-    check(
-        "inference.model.endsWith('_delete')",
-        &chat(&long),
-        Err(Fault::TooLarge),
     );
     let read = mcp(rpc(
         "resources/read",

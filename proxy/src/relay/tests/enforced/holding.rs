@@ -272,10 +272,11 @@ async fn over_http2_a_denial_ends_its_stream_cleanly_and_no_other() {
     let mut session = Session::new(&rig).await;
     let request = |path| http::Request::post(format!("http://h{path}"));
     for path in ["/etc", "/tmp"] {
-        let (response, _) = session
+        let (response, mut upload) = session
             .client
-            .send_request(request(CHAT).body(()).unwrap(), true)
+            .send_request(request(CHAT).body(()).unwrap(), false)
             .unwrap();
+        upload.send_data("{}".into(), true).unwrap();
         let (_, mut respond) = session.requests.recv().await.unwrap();
         let mut sender = respond
             .send_response(head("text/event-stream"), false)

@@ -2,6 +2,7 @@
 
 mod endings;
 mod forward;
+mod gate;
 mod handshakes;
 mod peers;
 

@@ -13,7 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::task::spawn_local;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use crate::relay::tests::{Peer, Rig};
+use crate::limits::Limits;
+use crate::pipeline::Mode;
+use crate::relay::tests::{Peer, Rig, Warden};
 use crate::relay::wire::reset_on_close;
 use crate::tls::{Interception, provider};
 
@@ -40,17 +42,27 @@ impl Scene {
     }
 
     pub(super) fn listing(intercept: &[&str], bypass: &[&str]) -> Self {
+        Self::around(Rig::intercepting, intercept, bypass)
+    }
+
+    fn around(start: impl Fn(Interception) -> Rig, intercept: &[&str], bypass: &[&str]) -> Self {
         let public = Ca::new();
         let tls = Interception::for_test(intercept, bypass, &[public.certificate()]);
         let weir = CertificateDer::from_pem_slice(tls.authority.certificate().as_bytes()).unwrap();
         Self {
-            rig: Rig::intercepting(tls),
+            rig: start(tls),
             client: trusting(&weir, rustls::DEFAULT_VERSIONS),
             server: public.server(params(HOST)),
             name: HOST,
             public,
             weir,
         }
+    }
+
+    /// Like [`new`](Self::new), with an enforcer.
+    pub(super) fn enforcing(warden: &Warden) -> Self {
+        let start = |tls| Rig::start(warden.pipeline(Mode::Enforce), Limits::default(), Some(tls));
+        Self::around(start, &["*.example.com"], &[])
     }
 
     /// Both legs will be TLS 1.2.
