@@ -188,6 +188,16 @@ impl Chain {
         self.speak(|voice| voice.last_frames(denial))
     }
 
+    /// See [`Voice::passes`].
+    pub(crate) fn passes(&self, frame: &[u8]) {
+        self.with(|run| {
+            let speech = run.exchange.speech.as_mut();
+            if let Some(voice) = speech.and_then(|speech| speech.voice.as_mut()) {
+                voice.passes(frame);
+            }
+        });
+    }
+
     /// See [`Voice::substitute`]. If there are such frames, the exchange goes on.
     pub(crate) fn substitute(&self, Denial(denial): &Denial) -> Option<String> {
         self.speak(|voice| voice.substitute(denial))

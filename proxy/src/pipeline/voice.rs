@@ -12,6 +12,9 @@ pub(crate) trait Voice: Send + Sync {
     /// The frames that end an event stream in place of its rest, if the protocol has any.
     fn last_frames(&self, denial: &str) -> Option<String>;
 
+    /// Hears of a frame that the client is given.
+    fn passes(&mut self, _frame: &[u8]) {}
+
     /// The frames in place of the current one, if the stream serves other calls and must go on.
     fn substitute(&self, _denial: &str) -> Option<String> {
         None

@@ -16,6 +16,8 @@ pub(crate) struct Events {
     first_line: bool,
     /// `frame` holds what was last given out, and is cleared on the next call.
     given: bool,
+    /// See [`Splitter::has_stray_line`](super::Splitter::has_stray_line).
+    pub(super) has_stray_line: bool,
 }
 
 impl Events {
@@ -34,6 +36,7 @@ impl Events {
             skip_line_feed: false,
             first_line: true,
             given: false,
+            has_stray_line: false,
         }
     }
 
@@ -141,6 +144,7 @@ impl Events {
         let length = usize::from(known) + more.len();
         self.line = Line::Ignored;
         let Some(room) = bytes.get_mut(usize::from(known)..length) else {
+            self.has_stray_line = true;
             return Read::Nothing;
         };
         room.copy_from_slice(more);
@@ -150,14 +154,20 @@ impl Events {
             return Read::Nothing;
         }
         let name = match bytes[..length].strip_prefix(BYTE_ORDER_MARK) {
-            Some(name) if self.first_line => name,
+            Some(name) if self.first_line => {
+                self.has_stray_line = true;
+                name
+            }
             _ => &bytes[..length],
         };
         let field = match name {
             b"data" => Field::Data,
             b"event" => Field::Event,
             b"id" => Field::Id,
-            _ => return Read::Nothing,
+            _ => {
+                self.has_stray_line |= !matches!(name.trim_ascii(), b"" | b"retry");
+                return Read::Nothing;
+            }
         };
         self.read_value(field, rest.get(1..).unwrap_or_default(), true, true)
     }

@@ -47,6 +47,12 @@ impl Splitter {
         }
     }
 
+    /// Whether any line has had a byte order mark, or has been neither a field nor a comment. Clients
+    /// differ on those: some skip the line, and some read a frame in it.
+    pub(crate) fn has_stray_line(&self) -> bool {
+        matches!(self, Self::Events(events) if events.has_stray_line)
+    }
+
     /// Whether bytes already consumed may belong to a frame that is still to be given.
     pub(crate) fn is_mid_frame(&self) -> bool {
         match self {

@@ -21,7 +21,7 @@ shapes! {
 
 /// Answers what a client has posted.
 pub(in crate::plugins) struct Rpc {
-    /// The id of each request, as JSON. `None` if they are not known.
+    /// The id of each request that waits for its answer, as JSON. `None` if they are not known.
     ids: Option<Vec<String>>,
     is_batch: bool,
     answers: Answers,
@@ -77,6 +77,14 @@ impl Voice for Rpc {
     fn last_frames(&self, denial: &str) -> Option<String> {
         Some(frames(self.ids.as_ref()?, denial))
     }
+
+    /// A batch's stream answers its requests one by one, and none is answered twice.
+    fn passes(&mut self, frame: &[u8]) {
+        if let Some(ids) = self.ids.as_mut().filter(|_| self.is_batch) {
+            let answered = answered_in(frame).unwrap_or_default();
+            ids.retain(|id| !answered.contains(id));
+        }
+    }
 }
 
 /// Speaks on a stream that belongs to a whole MCP session, and not to one call.
@@ -88,10 +96,8 @@ pub(in crate::plugins) struct Listener {
 
 impl Listener {
     pub(in crate::plugins) fn at(frame: &[u8]) -> Self {
-        let mut envelopes = OneOrMany::<Envelope<'_>>::default();
-        let parsed = envelopes.parse(frame).ok();
         Self {
-            ids: parsed.and_then(|()| ids(&envelopes, true)),
+            ids: answered_in(frame),
         }
     }
 }
@@ -108,6 +114,12 @@ impl Voice for Listener {
     fn substitute(&self, denial: &str) -> Option<String> {
         Some(frames(self.ids.as_ref()?, denial))
     }
+}
+
+fn answered_in(frame: &[u8]) -> Option<Vec<String>> {
+    let mut envelopes = OneOrMany::<Envelope<'_>>::default();
+    envelopes.parse(frame).ok()?;
+    ids(&envelopes, true)
 }
 
 /// The ids of the answers, or else of the requests, unless they are too many or cannot be repeated.

@@ -141,6 +141,14 @@ impl<'a> Frames<'a> {
         Ok(events)
     }
 
+    /// Refuses a model's reply in which some client may find other frames than the splitter has.
+    pub(super) fn check_lines(&self) -> Result<(), Denial> {
+        match self.splitter.has_stray_line() && self.dispatcher.transit.chain.judges_calls() {
+            true => self.dispatcher.miss(Uninspected::Malformed),
+            false => Ok(()),
+        }
+    }
+
     pub(super) async fn finish(&mut self) -> Result<(), Denial> {
         let found = self
             .splitter
@@ -149,6 +157,7 @@ impl<'a> Frames<'a> {
         if let Some(judging) = found.map_or(Ok(None), |found| self.dispatcher.dispatch(found))? {
             judging.await?;
         }
+        self.check_lines()?;
         match self.dispatcher.transit.chain.holds_call() {
             true => self.dispatcher.miss(Uninspected::Malformed),
             false => Ok(()),

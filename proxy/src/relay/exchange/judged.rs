@@ -149,6 +149,10 @@ impl<'j, 'a, P: Pipe> Judged<'j, 'a, P> {
                 Some(judging) => judging.await.map(drop),
                 None => Ok(()),
             };
+            if let (Ok(frame), Ok(())) = (found, &judged) {
+                chain.passes(frame.data);
+            }
+            let judged = judged.and_then(|()| self.frames.check_lines());
             let frame = data.split_to(data.len() - rest.len());
             match judged {
                 Ok(()) if chain.holds_call() => self.hold_for_call(&frame)?,
@@ -174,6 +178,7 @@ impl<'j, 'a, P: Pipe> Judged<'j, 'a, P> {
 
     /// Deals with bytes that end no frame.
     async fn pass_rest(&mut self, data: Bytes) -> Result<(), Stop> {
+        self.frames.check_lines()?;
         if self.frames.splitter.is_mid_frame() && !matches!(self.frames.view, View::Lost) {
             // Twice the limit on a frame's fields leaves room for the names, line ends and comments.
             let limit = self.transit.settings().limits.frame.saturating_mul(2);

@@ -5,6 +5,7 @@ use crate::plugins::json::{Json, List, shapes};
 
 shapes! {
     pub(super) struct Completion {
+        "object" => object: Json<'a>,
         "choices" => choices: List<'a, Choice<'a>>,
         "error" => error: Json<'a>,
     }
@@ -46,15 +47,21 @@ struct Piece<'a> {
 
 impl Assembly<'_> {
     pub(super) fn read_chat(&mut self, completion: &Completion<'_>) -> Assembled {
+        let is_labelled = completion.object.is("chat.completion.chunk");
+        self.calls.numbering.begin_chunk(is_labelled);
         for choice in completion.choices.iter() {
             for piece in choice.message.pieces() {
                 self.whole(piece.id, piece.name, piece.arguments)?;
             }
-            for piece in choice.delta.pieces() {
-                self.add(count(choice.index)?.unwrap_or(0), &piece)?;
+            let number = count(choice.index)?.unwrap_or(0);
+            let (entries, pieces) = (choice.delta.entries(), choice.delta.pieces());
+            let has_calls = entries.iter().next().is_some() || !pieces.is_empty();
+            let indices = entries.iter().map(|entry| count(entry.index));
+            self.calls.numbering.note(number, has_calls, indices)?;
+            for piece in pieces {
+                self.add(number, &piece)?;
             }
             if choice.finish_reason.is_string() && !choice.finish_reason.is("") {
-                let number = choice.index.count().unwrap_or(0);
                 self.propose_all(|place| place.choice == number)?;
             }
         }
@@ -111,6 +118,10 @@ impl Assembly<'_> {
 }
 
 impl<'a> Turn<'a> {
+    fn entries(&self) -> List<'a, Entry<'a>> {
+        self.tool_calls.list()
+    }
+
     fn pieces(&self) -> Vec<Piece<'a>> {
         let mut pieces = Vec::new();
         let mut add = |field, entry: &Entry<'a>, tool: Json<'a>| {
@@ -130,7 +141,7 @@ impl<'a> Turn<'a> {
                 });
             }
         };
-        for entry in self.tool_calls.list::<Entry<'a>>().iter() {
+        for entry in self.entries().iter() {
             add("function", &entry, entry.function);
             add(CUSTOM, &entry, entry.custom);
         }

@@ -6,6 +6,7 @@
 mod anthropic;
 mod chat;
 mod gemini;
+mod numbering;
 mod responses;
 
 use super::Api;
@@ -18,8 +19,8 @@ use crate::session::{Canonical, Uninspected};
 #[derive(Default)]
 pub(super) struct Calls {
     all: Vec<Call>,
-    /// How many content blocks Anthropic has begun.
-    blocks: u64,
+    blocks: anthropic::Blocks,
+    numbering: numbering::Numbering,
 }
 
 #[derive(Default)]
@@ -82,7 +83,7 @@ impl Assembly<'_> {
         match api {
             Api::Chat => self.read_chat(&shape(message)),
             Api::Responses => self.read_responses(message),
-            Api::Anthropic => self.read_anthropic(&shape(message), message.event()),
+            Api::Anthropic => self.read_anthropic(message),
             Api::Gemini => self.read_gemini(&shape(message)),
         }?;
         if !message.is_streamed() || message.data().trim_ascii() == b"[DONE]" {
@@ -117,36 +118,49 @@ impl Assembly<'_> {
     }
 
     /// Gives a call's name and arguments, of which an absent one stays as it is. A client may go by
-    /// the arguments that came before, so those are proposed too if they differ.
+    /// the name or the arguments that came before, so those are proposed too if they differ.
     fn state(&mut self, position: usize, name: Json<'_>, arguments: Json<'_>) -> Assembled {
         let call = &self.calls.all[position];
-        let name = name.whole_text().filter(|name| *name != call.proposal.name);
-        let arguments = text(arguments).filter(|text| *text != call.proposal.arguments);
-        if name.is_none() && arguments.is_none() {
-            return Ok(());
-        }
-        if !call.is_placeholder && !call.proposal.arguments.is_empty() {
-            self.propose(position)?;
-        }
-        let call = &mut self.calls.all[position];
-        call.is_proposed = false;
-        call.is_placeholder &= arguments.is_none();
-        let Proposal {
-            name: known_name,
-            arguments: known_arguments,
-            ..
-        } = &mut call.proposal;
-        for (known, new) in [(known_name, name), (known_arguments, arguments)] {
-            if let Some(new) = new {
-                self.findings.charge(new.len())?;
-                *known = new.into_owned();
+        if let Some(arguments) = text(arguments).filter(|text| *text != call.proposal.arguments) {
+            if !call.is_placeholder && !call.proposal.arguments.is_empty() {
+                self.propose(position)?;
             }
+            self.findings.charge(arguments.len())?;
+            let call = &mut self.calls.all[position];
+            call.proposal.arguments = arguments.into_owned();
+            (call.is_proposed, call.is_placeholder) = (false, false);
+        }
+        let known = &self.calls.all[position].proposal.name;
+        if let Some(name) = name.whole_text().filter(|name| name != known) {
+            if !known.is_empty() {
+                self.propose(position)?;
+            }
+            self.findings.charge(name.len())?;
+            let call = &mut self.calls.all[position];
+            call.proposal.name = name.into_owned();
+            call.is_proposed = false;
         }
         Ok(())
     }
 
+    /// Lets fragments replace the arguments that a call has begun with. A client may keep those, so
+    /// they are proposed if they say anything.
+    fn await_fragments(&mut self, position: usize) -> Assembled {
+        let call = &mut self.calls.all[position];
+        call.is_placeholder = true;
+        match call.proposal.arguments.trim_ascii() {
+            "" | "{}" => Ok(()),
+            _ => self.propose(position),
+        }
+    }
+
     /// Adds a fragment of a call's arguments.
     fn append(&mut self, position: usize, fragment: Json<'_>) -> Assembled {
+        // Some servers give the arguments as one object. No client joins other values as text.
+        let is_all = fragment.is_object() && self.calls.all[position].proposal.arguments.is_empty();
+        if fragment.is_some() && !fragment.is_string() && !is_all {
+            return Err(Uninspected::Malformed);
+        }
         let Some(fragment) = text(fragment).filter(|fragment| !fragment.is_empty()) else {
             return Ok(());
         };

@@ -75,8 +75,12 @@ impl Assembly<'_> {
         let id = self.keep(item.id)?;
         let call = &mut self.calls.all[position];
         call.item = id;
-        call.is_placeholder = !item.kind.is("custom_tool_call")
-            && Canonical::arguments(call.proposal.arguments.as_bytes()).is_some();
+        let is_json = Canonical::arguments(call.proposal.arguments.as_bytes()).is_some();
+        if is_json && item.kind.is("function_call") {
+            return self.await_fragments(position);
+        }
+        // A built-in tool's item is filled in when it is done.
+        call.is_placeholder = is_json && !item.kind.is("custom_tool_call");
         Ok(())
     }
 
@@ -101,9 +105,15 @@ impl Assembly<'_> {
     fn subject(&self, event: &Event<'_>) -> Assembled<usize> {
         let place = Place::at(event.index)?;
         let is_item = |id: &String| event.item_id.is(id);
-        self.find(|call| place.index.is_none() && call.item.as_ref().is_some_and(is_item))
-            .or_else(|| self.find(|call| call.place == place))
-            .ok_or(Uninspected::Malformed)
+        let by_item = self.find(|call| call.item.as_ref().is_some_and(is_item));
+        let by_index = self.find(|call| call.place == place);
+        let subject = match (by_item, place.index) {
+            (Some(_), None) => by_item,
+            // Clients differ in which they go by.
+            (Some(_), Some(_)) => by_index.filter(|_| by_index == by_item),
+            (None, _) => by_index,
+        };
+        subject.ok_or(Uninspected::Malformed)
     }
 }
 

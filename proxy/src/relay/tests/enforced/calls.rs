@@ -13,10 +13,13 @@ pub(super) fn piece(index: i32, name: &str, arguments: &str) -> Value {
 }
 
 /// The calls that are proposed in these frames, which pass unchanged; or why they are refused.
-async fn proposed(path: &str, sent: &[Value]) -> Result<Vec<String>, String> {
+pub(super) async fn proposed(path: &str, sent: &[Value]) -> Result<Vec<String>, String> {
+    proposed_in(path, &sent.iter().map(frame).collect::<String>()).await
+}
+
+pub(super) async fn proposed_in(path: &str, stream: &str) -> Result<Vec<String>, String> {
     let judge = Judge::of("nothing");
     let rig = judge.rig();
-    let stream: String = sent.iter().map(frame).collect();
     let (_, body) = play(&rig, &ask(path), &reframed(SSE, stream.as_bytes(), 99)).await;
     match rig.event("response").await["uninspected"].as_str() {
         Some(reason) => {
@@ -30,7 +33,7 @@ async fn proposed(path: &str, sent: &[Value]) -> Result<Vec<String>, String> {
     }
 }
 
-fn finish(choice: u8) -> Value {
+pub(super) fn finish(choice: u8) -> Value {
     json!({"choices": [{"index": choice, "finish_reason": "tool_calls"}]})
 }
 
@@ -107,7 +110,7 @@ async fn frames_that_repeat_are_all_part_of_a_call_and_too_many_calls_are_refuse
     assert_eq!(proposed(RESPONSES, &sent).await.unwrap(), ["sh rm -rf"]);
 
     let many: Vec<_> = (0..129)
-        .map(|index| chat(1, &piece(index, "a", "{}")))
+        .map(|index| chat(0, &piece(index, "a", "{}")))
         .collect();
     assert_eq!(proposed(CHAT, &many[..128]).await.unwrap().len(), 128);
     assert_eq!(proposed(CHAT, &many).await.unwrap_err(), "too_large");

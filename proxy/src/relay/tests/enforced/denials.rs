@@ -98,6 +98,18 @@ async fn each_request_of_a_batch_is_answered_and_no_notification_is() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn a_denial_within_a_batch_answers_only_the_calls_that_still_wait() {
+    let call = |id: u8, tool| json!({"id": id, "method": "tools/call", "params": {"name": tool}});
+    let batch = json!([call(1, "add"), call(2, "secret"), call(3, "add")]);
+    let answer = |id: u8| json!({"id": id, "result": {}});
+    let stream = [1, 2, 3].map(|id| frame(&answer(id))).concat();
+    let rig = Judge::of("secret").rig();
+    let response = reframed(SSE, stream.as_bytes(), 99);
+    let (_, body) = play(&rig, &mcp(&batch.to_string()), &response).await;
+    assert_eq!(frames(&text(body)), [answer(1), rpc_error(2), rpc_error(3)]);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn other_callers_get_a_403_in_their_own_shape() {
     let a2a = |name| recording(name).0;
     for (request, pointer, value) in [

@@ -1,5 +1,6 @@
 //! The parsers and an enforcer together: what a denied caller is told, and what is held.
 
+mod ambiguity;
 mod calls;
 mod denials;
 mod holding;
