@@ -5,19 +5,13 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use weir_tests::{Container, Network, Python, Scene, Server, Weir, succeed};
+use weir_tests::{Container, Network, Python, Scene, Server, Weir, assert_connected, succeed};
 
 #[test]
 fn every_sdk_names_the_rule_and_goes_on_working() {
     let (scene, python) = (Scene::create(), Python::current());
     let _servers = servers(&scene);
-    let [base, environment] = python.directories();
-    let container = Container::start(&scene.network.client, &[&base, &environment, &agents()]);
-    let config = scene.file("weir.yaml", &config("enforce", RULES));
-    let mut weir = Weir::run(
-        &scene.host,
-        &["--container", container.name(), "--config", &config],
-    );
+    let (container, mut weir) = guarded(&scene, &python, RULES);
 
     let mut agent = container.command(python.interpreter());
     agent
@@ -89,6 +83,37 @@ fn check(attempt: &Value) -> Option<&'static str> {
 }
 
 #[test]
+fn the_legacy_sdks_do_too() {
+    let (scene, python) = (Scene::create(), Python::legacy());
+    let script = agents().join("legacy_servers.py");
+    let _servers = python.serve(&scene.network.server, &script, SERVER, &[]);
+    let rules = "[{name: no-way, deny: tool.name == 'slow' || a2a.method.startsWith('message/')}]";
+    let (container, _weir) = guarded(&scene, &python, rules);
+
+    let mut agent = container.command(python.interpreter());
+    agent.arg(agents().join("legacy_agent.py"));
+    agent.args(["--mcp", "--a2a"].map(|flag| format!("{flag}=http://{SERVER}")));
+    let output = String::from_utf8(agent.output().unwrap().stdout).unwrap();
+    assert_eq!(output.lines().count(), 28, "{output}");
+    for line in output.lines() {
+        let call: Value = serde_json::from_str(line).unwrap();
+        let [method, error] = ["method", "error"].map(|key| call[key].as_str().unwrap_or_default());
+        if call["transport"] == "HTTP+JSON" && method.starts_with("message/") {
+            // This client shows nothing of an error's body.
+            assert!(error.contains("403"), "{call}");
+        } else if call["tool"] == "slow" || method.starts_with("message/") {
+            assert!(error.contains("rule no-way"), "{call}");
+        } else {
+            // With no message sent there is no task, as the server itself says.
+            assert!(
+                call["ok"] == true || error.to_lowercase().contains("not found"),
+                "{call}"
+            );
+        }
+    }
+}
+
+#[test]
 fn what_is_observed_or_allowed_arrives_byte_for_byte() {
     let scene = Scene::create();
     let _servers = servers(&scene);
@@ -125,6 +150,29 @@ fn what_is_observed_or_allowed_arrives_byte_for_byte() {
         }
         assert!(weir.stop().success());
     }
+}
+
+#[test]
+fn a_denied_tunnel_carries_nothing() {
+    let scene = Scene::create();
+    let [open, closed] = [(); 2].map(|()| scene.listen(Network::SERVER_V4));
+    let port = open.local_addr().unwrap().port();
+    let rule =
+        format!("[{{name: one-port, deny: protocol == 'tunnel' && destination.port != {port}}}]");
+    let weir = scene.weir_with_config(&config("enforce", &rule));
+
+    let mut client = scene.agent.connect(closed.local_addr().unwrap()).unwrap();
+    client.write_all(b"\0secret").unwrap();
+    let connection = weir.event("connection");
+    assert_eq!(connection["outcome"], "refused", "{connection}");
+    assert_eq!(connection["verdicts"][0]["rule"], "one-port");
+    closed.set_nonblocking(true).unwrap();
+    if let Ok((server, _)) = closed.accept() {
+        assert_eq!(io::read_to_string(server).unwrap_or_default(), "");
+    }
+
+    let (client, server) = scene.connect(&open);
+    assert_connected(&client, &server);
 }
 
 #[test]
@@ -209,6 +257,18 @@ fn unchunked(response: &str) -> String {
         rest = after.strip_prefix("\r\n").unwrap();
     }
     whole + rest
+}
+
+/// A container that can run the agents, and a Weir that enforces `rules` on it.
+fn guarded(scene: &Scene, python: &Python, rules: &str) -> (Container, Weir) {
+    let [base, environment] = python.directories();
+    let container = Container::start(&scene.network.client, &[&base, &environment, &agents()]);
+    let config = scene.file("weir.yaml", &config("enforce", rules));
+    let weir = Weir::run(
+        &scene.host,
+        &["--container", container.name(), "--config", &config],
+    );
+    (container, weir)
 }
 
 fn servers(scene: &Scene) -> Server {
