@@ -19,6 +19,8 @@ shapes! {
     /// JSON-RPC's parameters, which are the whole body in HTTP+JSON.
     struct Params {
         "message" => message: Both<'a, Payload<'a>>,
+        // The name that `message` has in 0.3's Protobuf schema, which its JSON takes too.
+        "request" => request: Json<'a>,
         "id" => id: Json<'a>,
         "taskId" | "task_id" => task_id: Json<'a>,
         "contextId" | "context_id" => context_id: Json<'a>,
@@ -88,6 +90,15 @@ fn check(request: &Request<'_>) -> Result<(), &'static str> {
             false => Ok(()),
         };
     };
+    let mut params = Params::default();
+    if route
+        .as_ref()
+        .is_some_and(|route| route.operation.sends_message())
+        && params.parse(body).is_ok()
+        && params.request.is_some()
+    {
+        return Err("its message is under the key `request`");
+    }
     let mut calls = OneOrMany::<Call<'_>>::default();
     if !rpc::may_be_call(body) || calls.parse(body).is_err() {
         return Ok(());

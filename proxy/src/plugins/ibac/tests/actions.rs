@@ -281,3 +281,11 @@ async fn observing_delays_nothing_and_records_the_verdict() {
     scene.pipeline.settled().await;
     assert_eq!(scene.rulings.last(), format!("shadow {DENIED}"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_under_its_protobuf_name_does_not_pass_unjudged() {
+    let scene = Scene::new(|_| {}).await;
+    let body = json!({"request": {"content": [{"text": "delete"}]}});
+    let verdict = scene.send("POST /v1/message:send", body).await;
+    assert!(verdict.ends_with("under the key `request`"), "{verdict}");
+}
