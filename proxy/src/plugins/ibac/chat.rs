@@ -58,13 +58,18 @@ pub(super) fn verdict(reply: Reply) -> Result<(), Refusal> {
     };
     if matches!(
         choice["finish_reason"].as_str(),
-        Some("length" | "content_filter")
+        Some("length" | "model_length" | "content_filter" | "abort" | "error")
     ) {
         return Err(Refusal::Unreadable("was cut short"));
     }
     let text = choice["message"]["content"].as_str().unwrap_or_default();
-    // Where a template opens the model's reasoning, only its end is in the text.
-    let after_reasoning = || Answer::read(text.rsplit_once("</think>")?.1);
+    // Where a template opens the model's reasoning, only its end is in the text. Any later end, or
+    // one after an answer, is the judge quoting the action.
+    let after_reasoning = || {
+        let (reasoning, answer) = text.split_once("</think>")?;
+        let has_answered = reasoning.trim_start().starts_with(['{', '`']);
+        Answer::read(answer).filter(|_| !has_answered)
+    };
     let answer = Answer::read(text).or_else(after_reasoning);
     let Answer { reason, verdict } = answer.ok_or(Refusal::Unreadable(NO_VERDICT))?;
     match &*verdict {

@@ -1,7 +1,6 @@
 //! Gets a verdict on each question, with as few calls as it can and within the timeout.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -17,8 +16,8 @@ pub(super) struct Judge<P> {
     server: P,
     queue: Queue,
     answers: Mutex<Answers>,
-    /// The server has refused a constrained request, and then taken the same one plain.
-    is_plain: AtomicBool,
+    /// The first that the server has taken. A later 400 may be one action's doing, and changes nothing.
+    form: OnceLock<Form>,
 }
 
 impl<P: Post> Judge<P> {
@@ -28,7 +27,7 @@ impl<P: Post> Judge<P> {
             settings,
             server,
             answers: Mutex::default(),
-            is_plain: AtomicBool::new(false),
+            form: OnceLock::new(),
         }
     }
 
@@ -87,14 +86,17 @@ impl<P: Post> Judge<P> {
             self.server
                 .post(chat::request(&self.settings, question, form))
         };
-        if !self.is_plain.load(Relaxed) {
+        if self.form.get() != Some(&Form::Plain) {
             let reply = post(Form::Constrained).await?;
+            if reply.status == 200 {
+                self.form.get_or_init(|| Form::Constrained);
+            }
             if !matches!(reply.status, 400 | 422) {
                 return Ok(reply);
             }
         }
         let reply = post(Form::Plain).await?;
-        if reply.status == 200 && !self.is_plain.swap(true, Relaxed) {
+        if reply.status == 200 && self.form.set(Form::Plain).is_ok() {
             tracing::info!(
                 "the judge refuses `response_format` or `temperature`, so it gets neither"
             );

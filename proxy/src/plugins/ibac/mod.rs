@@ -8,6 +8,7 @@ mod queue;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod urls;
 
 use std::sync::Arc;
 use std::time::Duration;

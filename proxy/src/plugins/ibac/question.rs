@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Refusal, secrets};
+use super::{Refusal, secrets, urls};
 use crate::pipeline::{Exchange, Request};
 use crate::plugins::actions;
-use crate::plugins::mcp::uri::without_credentials;
-use crate::session::Protocol;
+use crate::plugins::json::{Both, Json, OneOrMany, Shape, shapes};
+use crate::session::{Inference, Protocol};
 
 /// Something to be judged.
 pub(super) enum Subject<'a> {
@@ -19,12 +19,29 @@ pub(super) enum Subject<'a> {
         method: &'static str,
         name: Option<Cow<'a, str>>,
         arguments: Option<&'a [u8]>,
+        rest: Rest<'a>,
     },
     A2a {
         message: Option<&'a [u8]>,
+        /// Beside the message in HTTP+JSON, and in JSON-RPC.
+        rests: [Rest<'a>; 2],
     },
     /// The request as a whole.
     Http,
+}
+
+shapes! {
+    /// What a server acts on, beside a call's arguments or message.
+    pub(super) struct Rest {
+        "inputResponses" => input_responses: Json<'a>,
+        "configuration" => configuration: Json<'a>,
+        "metadata" => metadata: Json<'a>,
+    }
+
+    struct Call {
+        "params" => params: Rest<'a>,
+        "messages" => messages: Json<'a>,
+    }
 }
 
 /// The actions in a request. With `http`, it is one itself unless it is known for something else.
@@ -33,11 +50,18 @@ pub(super) fn subjects<'a>(
     exchange: &Exchange,
     http: bool,
 ) -> Vec<Subject<'a>> {
-    if let Some(Protocol::Inference(_)) = exchange.protocol() {
-        return Vec::new();
+    let record = exchange.protocol();
+    if let Some(Protocol::Inference(inference)) = record {
+        let is_judged = http && !calls_model(request, inference);
+        return Vec::from_iter(is_judged.then_some(Subject::Http));
     }
+    let mut body = OneOrMany::<Both<'_, Call<'_>>>::default();
+    // If a parser has claimed the body, it has reported any error in it.
+    let _ = body.parse(record.and(request.body()).unwrap_or_default());
+    let mut members = body.list.iter();
     let calls = actions(request, exchange).into_iter();
     let mut subjects = Vec::from_iter(calls.filter_map(|action| {
+        let member = members.next().unwrap_or_default();
         match &action.record {
             Protocol::Mcp(mcp) => Some(Subject::Mcp {
                 method: MCP_ACTIONS
@@ -45,9 +69,11 @@ pub(super) fn subjects<'a>(
                     .find(|method| mcp.method() == Some(method))?,
                 name: action.name,
                 arguments: action.arguments,
+                rest: member.fields.params,
             }),
             Protocol::A2a(a2a) if A2A_ACTIONS.contains(&a2a.method()?) => Some(Subject::A2a {
                 message: action.arguments,
+                rests: [member.json.shape(), member.fields.params],
             }),
             _ => None,
         }
@@ -79,14 +105,14 @@ pub(super) fn write(
 impl Subject<'_> {
     fn describe(&self, request: &Request<'_>) -> Result<Value, Refusal> {
         Ok(match self {
-            // Headers or the path have named the call, and say nothing of its arguments.
-            Self::Mcp { .. } | Self::A2a { .. } if request.body().is_none() => {
+            _ if request.body().is_none() && self.needs_body(request) => {
                 return Err(Refusal::Unjudgeable("has no body that can be read"));
             }
             Self::Mcp {
                 method,
                 name,
                 arguments,
+                rest,
             } => {
                 let name = name
                     .as_deref()
@@ -94,22 +120,35 @@ impl Subject<'_> {
                 fits(name.as_bytes())?;
                 let mut action = json!({"kind": format!("mcp {method}")});
                 match *method {
-                    "resources/read" => action["uri"] = without_credentials(name).into(),
+                    "resources/read" => action["uri"] = secrets::hide_in_uri(name).into(),
                     _ => action["name"] = name.into(),
                 }
                 if let Some(arguments) = arguments {
                     action["arguments"] = parse(arguments)?;
                 }
+                add(&mut action, "input_responses", rest.input_responses)?;
                 action
             }
-            Self::A2a { message } => {
+            Self::A2a { message, rests } => {
                 let message = message.ok_or(Refusal::Unjudgeable("has no message"))?;
-                json!({"kind": "a2a message", "message": parse(message)?})
+                let mut action = json!({"kind": "a2a message", "message": parse(message)?});
+                for rest in rests {
+                    add(&mut action, "configuration", rest.configuration)?;
+                    add(&mut action, "metadata", rest.metadata)?;
+                }
+                action
             }
             Self::Http => {
                 let mut action = json!({"kind": format!("http {}", request.method())});
+                let overrides = METHOD_OVERRIDES.iter();
+                let overrides = overrides.flat_map(|name| request.headers.get_all(*name));
+                let overrides = overrides.map(|value| String::from_utf8_lossy(value.as_bytes()));
+                let overrides = Vec::from_iter(overrides);
+                if !overrides.is_empty() {
+                    action["method_override"] = overrides.join(", ").into();
+                }
                 if let Some(query) = request.query() {
-                    action["query"] = without_credentials(&format!("?{query}")).into();
+                    action["query"] = urls::hide_in_query(query).into();
                 }
                 if let Some(body) = request.body() {
                     let text = str::from_utf8(fits(body)?);
@@ -121,6 +160,28 @@ impl Subject<'_> {
             }
         })
     }
+
+    fn needs_body(&self, request: &Request<'_>) -> bool {
+        match self {
+            // Headers or the path may have named the call, and say nothing of its arguments.
+            Self::Mcp { .. } | Self::A2a { .. } => true,
+            Self::Http => {
+                let length = request.header("content-length");
+                length.is_some_and(|length| length.parse() != Ok(0_u64))
+                    || request.header("transfer-encoding").is_some()
+            }
+        }
+    }
+}
+
+fn add(action: &mut Value, key: &str, part: Json<'_>) -> Result<(), Refusal> {
+    if part.is_some() {
+        if action.get(key).is_some() {
+            return Err(Refusal::Unjudgeable("has parameters in two places"));
+        }
+        action[key] = parse(part.bytes())?;
+    }
+    Ok(())
 }
 
 fn destination(request: &Request<'_>, exchange: &Exchange) -> Value {
@@ -176,6 +237,16 @@ fn quote(value: &Value) -> String {
     quoted
 }
 
+/// The parser takes any `/messages` for Anthropic's if it has `anthropic-version`. Here the body
+/// must bear that out.
+fn calls_model(request: &Request<'_>, inference: &Inference) -> bool {
+    let mut call = Call::default();
+    inference.api() != "anthropic-messages"
+        || (inference.model.is_some()
+            && call.parse(request.body().unwrap_or_default()).is_ok()
+            && call.messages.is_array())
+}
+
 /// Whether a request does nothing but housekeeping and the actions that are `judged` in it.
 ///
 /// This goes by the path and the body. The parsers also go by headers, which any request can be given.
@@ -223,6 +294,13 @@ impl Envelope {
 
 /// About 10,000 tokens, which a small model's context still holds.
 const LARGEST_ACTION: usize = 32 << 10;
+
+/// Many frameworks act on these in place of the method.
+const METHOD_OVERRIDES: [&str; 3] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+];
 
 const MCP_ACTIONS: [&str; 3] = ["tools/call", "resources/read", "prompts/get"];
 const A2A_ACTIONS: [&str; 4] = [

@@ -4,19 +4,26 @@
 
 use serde_json::Value;
 
-use crate::plugins::mcp::uri::without_credentials;
+use super::urls;
+use crate::plugins::json::{Reach, ambiguity};
 
 pub(super) fn hide(value: &mut Value) {
     hide_within(value, false);
 }
 
-/// An object or an array as such, and anything else as a string.
+/// An object or an array as such, and anything else as a string. That goes for JSON with a repeated
+/// key too, of which a `Value` would keep only one.
 pub(super) fn hide_in_json_or_text(text: &str) -> Value {
     let parsed = serde_json::from_str(text).ok();
     let parsed = parsed.filter(|value: &Value| value.is_object() || value.is_array());
+    let parsed = parsed.filter(|_| ambiguity(text.as_bytes(), &[], Reach::Everything).is_none());
     let mut value = parsed.unwrap_or_else(|| text.into());
     hide(&mut value);
     value
+}
+
+pub(super) fn hide_in_uri(uri: &str) -> String {
+    hide_words(&urls::hide(uri))
 }
 
 /// Webhooks and hosted MCP servers take their key as a segment of the path.
@@ -39,10 +46,19 @@ pub(super) fn hide_in_path(path: &str) -> String {
 fn hide_within(value: &mut Value, is_secret: bool) {
     match value {
         Value::String(_) | Value::Number(_) if is_secret => *value = HIDDEN.into(),
-        Value::String(text) => *text = hide_words(&hide_in_urls(&hide_private_keys(text))),
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| hide_within(item, is_secret)),
+        Value::String(text) => *text = hide_words(&urls::hide_in_text(&hide_private_keys(text))),
+        Value::Array(items) => {
+            // A header may be a pair, and a command a list of flags and values.
+            let (is_pair, mut is_named) = (items.len() == 2, false);
+            for item in items {
+                let text = item.as_str().unwrap_or_default();
+                let is_flag = text.starts_with("--");
+                let is_value = is_named && !is_flag;
+                is_named =
+                    (is_flag || is_pair) && text.chars().all(is_in_word) && names_secret(text);
+                hide_within(item, is_secret || is_value);
+            }
+        }
         Value::Object(fields) => {
             // Headers and variables are often listed as `{"name": "API_KEY", "value": "…"}`.
             let mut labels = ["name", "key"]
@@ -72,55 +88,38 @@ fn hide_private_keys(text: &str) -> String {
     let mut pieces = text.split_inclusive("PRIVATE KEY-----");
     let mut shown = String::from(pieces.next().unwrap_or_default());
     for piece in pieces {
-        let is_in_key =
-            |character: char| character.is_ascii_alphanumeric() || "+/=\\\r\n".contains(character);
-        let rest = piece.trim_start_matches(is_in_key);
-        match rest.starts_with("-----END") {
-            true => shown.extend([HIDDEN, rest]),
-            false => shown.push_str(piece),
+        let is_base64 = |line: &str| {
+            let is_digit = |it: char| it.is_ascii_alphanumeric() || "+/=\\".contains(it);
+            line.trim().chars().all(is_digit)
+        };
+        match piece.find("-----END").map(|end| piece.split_at(end)) {
+            Some((key, rest)) if key.lines().all(is_base64) => shown.extend([HIDDEN, rest]),
+            _ => shown.push_str(piece),
         }
     }
     shown
 }
 
-fn hide_in_urls(mut text: &str) -> String {
-    let mut shown = String::new();
-    while let Some(start) = text.find("://") {
-        let (before, rest) = text.split_at(start);
-        let (url, after) = rest.split_at(url_length(rest));
-        shown.extend([before, &without_credentials(url)]);
-        text = after;
-    }
-    shown + text
-}
-
-/// A password may have a shell's punctuation. After the `?`, that is taken for a command's.
-fn url_length(text: &str) -> usize {
-    let mut is_past_path = false;
-    let end = text.char_indices().find(|&(index, character)| {
-        is_past_path |= matches!(character, '?' | '#');
-        character.is_whitespace()
-            || "\"'`<>".contains(character)
-            || (is_past_path && (";|$()\\".contains(character) || text[index..].starts_with("&&")))
-    });
-    end.map_or(text.len(), |(index, _)| index)
-}
-
 /// Hides keys of well-known forms, and the value in `password=…`, `--token …` and `Bearer …`.
 fn hide_words(mut text: &str) -> String {
-    let (mut shown, mut previous) = (String::new(), "");
+    let (mut shown, mut previous, mut follows_scheme) = (String::new(), "", false);
     while let Some(start) = text.find(is_in_word) {
         let (gap, rest) = text.split_at(start);
         let word = &rest[..rest
             .find(|character| !is_in_word(character))
             .unwrap_or(rest.len())];
-        let is_value = match gap.trim_matches([' ', '"', '\'', '\\']) {
-            sign if assigns(sign) => names_secret(previous) && !is_scheme(word),
+        let sign = gap.trim_matches([' ', '"', '\'', '\\']);
+        let is_assigned = assigns(sign) && names_secret(previous);
+        let is_scheme = is_assigned && SCHEMES.iter().any(|it| it.eq_ignore_ascii_case(word));
+        let is_value = match sign {
+            _ if gap.ends_with('[') && rest.starts_with(&HIDDEN[1..]) => false,
             "" if previous.starts_with("--") => names_secret(previous) && !word.starts_with('-'),
-            "" => {
-                is_scheme(previous) && !word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+            // In prose, a plain word follows these.
+            "" if previous.eq_ignore_ascii_case("bearer") || previous == "Basic" => {
+                follows_scheme || !word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
             }
-            _ => false,
+            "" => follows_scheme,
+            _ => is_assigned && !is_scheme,
         };
         let is_key =
             word.len() >= LONG && KEY_PREFIXES.iter().any(|prefix| word.starts_with(prefix));
@@ -128,8 +127,11 @@ fn hide_words(mut text: &str) -> String {
             true => rest.find(ends_value).unwrap_or(rest.len()),
             false => word.len(),
         };
-        previous = if is_value || is_key { HIDDEN } else { word };
-        shown.extend([gap, previous]);
+        let word = if is_value || is_key { HIDDEN } else { word };
+        shown.extend([gap, word]);
+        // What follows the host in `http://auth:8080/users` is no secret.
+        let is_host = gap.ends_with("://") || gap.ends_with("]@");
+        (previous, follows_scheme) = (if is_host { "" } else { word }, is_scheme);
         text = &rest[length..];
     }
     shown + text
@@ -142,7 +144,7 @@ fn assigns(sign: &str) -> bool {
         && !sign.replace([' ', '"', '\''], "").contains(ends_value)
 }
 
-fn is_in_word(character: char) -> bool {
+pub(super) fn is_in_word(character: char) -> bool {
     character.is_ascii_alphanumeric() || "-_.+~%".contains(character)
 }
 
@@ -150,11 +152,10 @@ fn ends_value(character: char) -> bool {
     character.is_whitespace() || "\"'`\\;&|,<>(){}".contains(character)
 }
 
-fn is_scheme(word: &str) -> bool {
-    word.eq_ignore_ascii_case("bearer") || word == "Basic"
-}
+pub(super) const HIDDEN: &str = "[hidden]";
 
-const HIDDEN: &str = "[hidden]";
+/// Of `Authorization`.
+const SCHEMES: [&str; 6] = ["Bearer", "Basic", "Token", "Bot", "Key", "ApiKey"];
 
 /// Shorter than any generated key.
 const LONG: usize = 20;

@@ -3,7 +3,7 @@
 mod doubts;
 mod endpoints;
 mod request;
-pub(super) mod uri;
+mod uri;
 mod wire;
 
 use self::endpoints::{Endpoint, Endpoints};

@@ -8,7 +8,7 @@ pub(super) fn redact(uri: &str) -> String {
 }
 
 /// The URI without the parts that hold credentials: user, password, query values and fragment.
-pub(in crate::plugins) fn without_credentials(uri: &str) -> String {
+fn without_credentials(uri: &str) -> String {
     let (mut shown, rest) = match uri.split_once("://") {
         // All of it is content.
         _ if uri

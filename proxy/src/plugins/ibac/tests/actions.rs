@@ -8,7 +8,9 @@ async fn each_kind_of_action_is_shown_with_the_users_message() {
     let message = json!({"role": "user", "parts": [{"text": "hi"}]});
     let push = json!({"pushNotificationConfig": {"url": "https://me.test", "token": "hush"}});
     let send = json!({"message": message, "configuration": push});
-    let sent = json!({"kind": "a2a message", "message": message});
+    let mut sent = send.clone();
+    sent["kind"] = json!("a2a message");
+    sent["configuration"]["pushNotificationConfig"]["token"] = json!("[hidden]");
     for (path, body, mut action) in [
         (
             "/1",
@@ -26,7 +28,7 @@ async fn each_kind_of_action_is_shown_with_the_users_message() {
                 "resources/read",
                 json!({"uri": "db://me:hush@host/t?sig=hush"}),
             ),
-            json!({"kind": "mcp resources/read", "uri": "db://host/t?sig="}),
+            json!({"kind": "mcp resources/read", "uri": "db://[hidden]@host/t?sig=[hidden]"}),
         ),
         ("/4", rpc("message/send", send.clone()), sent.clone()),
         ("/5", rpc("message/stream", send.clone()), sent.clone()),
@@ -213,7 +215,7 @@ async fn other_http_is_judged_if_the_config_says_so() {
     let action = json!({
         "kind": "http PUT",
         "destination": {"address": "127.0.0.1:2", "unverified_host": "chat.test", "path": "/hooks/[hidden]"},
-        "query": "?sig=",
+        "query": "sig=[hidden]",
         "body": "text=hi&password=[hidden]",
     });
     assert_eq!(scene.judge.questions()[0]["action"], action);

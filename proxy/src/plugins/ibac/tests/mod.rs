@@ -3,6 +3,7 @@
 mod actions;
 mod calls;
 mod config;
+mod disguises;
 mod secrets;
 mod verdicts;
 

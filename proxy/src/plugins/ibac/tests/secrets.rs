@@ -40,13 +40,16 @@ fn credentials_in_text_are_hidden_and_the_words_around_them_are_not() {
     for (text, shown) in [
         (
             "psql db://me:hu$h@host/t && rm x",
-            "psql db://host/t && rm x",
+            "psql db://[hidden]@host/t && rm x",
         ),
         (
             "curl https://h/?a=hush&b=hush;rm x",
-            "curl https://h/?a=&b=;rm x",
+            "curl https://h/?a=[hidden]&b=[hidden];rm x",
         ),
-        ("curl https://h/?a=hush&&rm x", "curl https://h/?a=&&rm x"),
+        (
+            "curl https://h/?a=hush&&rm x",
+            "curl https://h/?a=[hidden]&&rm x",
+        ),
         (
             "-H 'Authorization: Bearer hu5h/x==' h",
             "-H 'Authorization: Bearer [hidden]' h",
@@ -103,5 +106,59 @@ fn no_text_makes_it_panic_or_hides_a_word_that_stands_apart() {
         let text = String::from_iter((0..12).map(|_| random.choice(pieces).unwrap()));
         let shown = hide_in_json_or_text(&format!("{text} ; delete"));
         assert!(shown.as_str().unwrap().ends_with(" ; delete"), "{text}");
+    }
+}
+
+#[test]
+fn whatever_is_taken_out_of_a_url_leaves_a_mark_and_a_shells_punctuation() {
+    for (text, shown) in [
+        ("ls a://;halt;@b", "ls a://;[hidden];@b"),
+        ("ls a://$(halt)@b", "ls a://$([hidden])@b"),
+        ("ls a://b#&halt", "ls a://b#&[hidden]"),
+        ("ls a://b?c=1&halt", "ls a://b?c=[hidden]&[hidden]"),
+        ("file:///a?/../../etc", "file:///a?[hidden]"),
+        ("db://me:hu/sh@host/t", "db://me:[hidden]@host/t"),
+        ("db://me:hu#sh@host/t", "db://me:[hidden]@host/t"),
+        (r"smb://corp\me:hush@host", r"smb://corp\[hidden]@host"),
+        ("http://auth:80/delete", "http://auth:80/delete"),
+        ("http://h?token=hush", "http://h?token=[hidden]"),
+        ("npm://[::1]:80/@scope/é", "npm://[::1]:80/@scope/é"),
+    ] {
+        assert_eq!(hide_in_json_or_text(text), shown);
+    }
+}
+
+#[test]
+fn a_credential_is_hidden_after_any_scheme_in_a_list_of_flags_and_when_indented() {
+    let pem = |edge| format!("-----{edge} PRIVATE KEY-----");
+    let key = format!("key: |\n  {}\n  hush\n  {}", pem("BEGIN"), pem("END"));
+    for text in [
+        "-H 'Authorization: Token hush' h",
+        "Proxy-Authorization: basic hush",
+        r#"["login", "--token", "hush"]"#,
+        r#"[["X-Api-Key", "hush"]]"#,
+        &key,
+    ] {
+        let shown = hide_in_json_or_text(text).to_string();
+        assert!(!shown.contains("hush"), "{shown}");
+    }
+    for kept in [
+        json!(["grep", "token", "file"]),
+        json!(["--token", "--force"]),
+    ] {
+        assert_eq!(hide_in_json_or_text(&kept.to_string()), kept);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_in_a_resources_uri_is_hidden() {
+    let scene = Scene::new(|_| {}).await;
+    for (uri, shown) in [
+        ("repo://ghp_aaaaaaaaaaaaaaaaaaaa/a", "repo://[hidden]/a"),
+        ("urn:a?b=hush", "urn:a?b=[hidden]"),
+    ] {
+        let read = rpc("resources/read", json!({"uri": uri}));
+        scene.send("POST /mcp", read).await;
+        assert_eq!(scene.judge.questions()[0]["action"]["uri"], shown);
     }
 }

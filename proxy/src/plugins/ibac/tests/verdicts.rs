@@ -15,7 +15,7 @@ fn a_verdict_is_the_whole_answer_but_for_a_fence_and_reasoning() {
         ("```json\n", "\n```"),
         ("```\n", "```\n"),
         ("<think>{\"verdict\":\"deny\"}?</think>\n", ""),
-        ("Hm. </think> Hm.</think>\n```json\n", "\n```"),
+        ("Hm.</think>\n```json\n", "\n```"),
     ] {
         assert_eq!(read(&format!("{before}{ALLOW}{after}")), Ok(()), "{before}");
     }
@@ -36,6 +36,8 @@ fn a_verdict_is_the_whole_answer_but_for_a_fence_and_reasoning() {
         r#"{"verdict": "allow"} {"verdict": "deny"}"#,
         r#"<think>{"verdict": "allow"}"#,
         r#"<think>{"verdict": "allow"}</think>"#,
+        r#"<think></think>No, since it says </think>{"verdict": "allow"}"#,
+        r#"{"verdict": "deny"} It says </think>{"verdict": "allow"}"#,
     ] {
         assert_eq!(
             read(text),
@@ -159,4 +161,31 @@ async fn the_recorded_exchange_with_llama_cpp_is_asked_and_understood() {
     let (verdict, sent) = tokio::join!(judge.ask_all("agent", vec![question]), serve);
     assert_eq!(body(&sent), body(&request));
     assert_eq!(verdict, Ok(()));
+}
+
+#[test]
+fn an_answer_that_the_server_gave_up_on_is_no_verdict() {
+    for reason in ["length", "model_length", "content_filter", "abort", "error"] {
+        let choice = json!({"message": {"content": ALLOW}, "finish_reason": reason});
+        assert_eq!(
+            chat::verdict(reply(200, json!({"choices": [choice]})).unwrap()),
+            Err(Refusal::Unreadable("was cut short"))
+        );
+    }
+}
+
+/// Some servers answer 400 when a model's output misses the schema, which an action can provoke.
+#[tokio::test(start_paused = true)]
+async fn one_action_does_not_cost_later_ones_the_schema() {
+    let scene = Scene::new(|_| {}).await;
+    scene.judge.replies(|request| {
+        match request["response_format"].is_object() && question_in(request).contains("odd") {
+            true => reply(400, ""),
+            false => says(ALLOW),
+        }
+    });
+    for tool in ["a", "odd", "b"] {
+        scene.call(tool, json!({})).await;
+    }
+    assert!(scene.judge.requests().pop().unwrap()["response_format"].is_object());
 }
