@@ -53,7 +53,7 @@ impl Run {
         let _backends = python.serve(&network.server, &backends, BACKENDS, &[]);
 
         let directory = tempfile::tempdir().unwrap();
-        let judge = json!({"endpoint": format!("http://{BACKENDS}/v1"), "model": "m", "key_file": "key", "timeout": "60s"});
+        let judge = json!({"endpoint": format!("http://{BACKENDS}/v1"), "model": "m", "api_key_file": "key", "timeout": "60s"});
         let ibac = json!({"name": "ibac", "mode": mode, "config": judge});
         let config = json!({"plugins": ["mcp", "a2a", "inference", ibac]});
         put(directory.path(), "weir.yaml", config.to_string());

@@ -17,27 +17,27 @@ pub(super) fn read(node: &Node, config: &Path) -> Result<Ibac<Client>, Mistake> 
     let [
         endpoint,
         model,
-        key_file,
-        key_env,
+        api_key_file,
+        api_key_env,
         ca,
         prompt,
         timeout,
         concurrency,
         skip,
         no_intent,
-        http,
+        other_http,
     ] = node.fields([
         "endpoint",
         "model",
-        "key_file",
-        "key_env",
-        "ca",
+        "api_key_file",
+        "api_key_env",
+        "endpoint_ca",
         "prompt",
         "timeout",
         "concurrency",
         "skip",
         "no_intent",
-        "http",
+        "other_http",
     ])?;
     let missing = Mistake::missing_field;
     let url = read_endpoint(endpoint.ok_or_else(|| missing("endpoint"))?)?;
@@ -52,22 +52,24 @@ pub(super) fn read(node: &Node, config: &Path) -> Result<Ibac<Client>, Mistake> 
         })?,
         skip: or_default(skip, |list| list.each(read_skip))?,
         no_intent: or_default(no_intent, |node| NoIntent::deserialize(node))?,
-        http: or_default(http, |node| bool::deserialize(node))?,
+        other_http: or_default(other_http, |node| bool::deserialize(node))?,
         model: default.model,
     };
 
     let tls = match (url.scheme_str(), ca) {
         (Some("https"), _) => {
-            let files = Vec::from_iter(ca.map(|ca| read_path(ca, config)).transpose()?);
-            Some(crate::tls::client_config(&files, "ca").map_err(Mistake::custom)?)
+            let files = or_default(ca, |list| list.each(|file| read_path(file, config)))?;
+            Some(crate::tls::client_config(&files, "endpoint_ca").map_err(Mistake::custom)?)
         }
         (_, Some(ca)) => {
-            let mistake = Mistake::new("`ca` is given, but `endpoint` is not https");
-            return Err(mistake.at(ca.line).help("use https, or remove `ca`"));
+            let mistake = Mistake::new("`endpoint_ca` is given, but `endpoint` is not https");
+            return Err(mistake
+                .at(ca.line)
+                .help("use https, or remove `endpoint_ca`"));
         }
         (_, None) => None,
     };
-    let key = read_key(key_file, key_env, config)?;
+    let key = read_key(api_key_file, api_key_env, config)?;
     Ok(Ibac::new(settings, Client::new(url, tls, key)))
 }
 
@@ -89,7 +91,7 @@ fn read_endpoint(node: &Node) -> Result<Uri, Mistake> {
     url.ok_or_else(|| {
         Mistake::new("`endpoint` takes an http or https URL with no user, password or query")
             .at(node.line)
-            .help("write one like `http://127.0.0.1:8080/v1`, and give a key by `key_file`")
+            .help("write one like `http://127.0.0.1:8080/v1`, and give a key by `api_key_file`")
     })
 }
 
@@ -114,7 +116,7 @@ fn read_key(
              `--preserve-env=NAME`",
         ),
         (Some(_), Some(node)) => {
-            let mistake = Mistake::new("both `key_file` and `key_env` are given");
+            let mistake = Mistake::new("both `api_key_file` and `api_key_env` are given");
             return Err(mistake.at(node.line).help("remove one of them"));
         }
     };

@@ -48,7 +48,7 @@ impl<P: Post> Ibac<P> {
         {
             return Ok(Vec::new());
         }
-        let subjects = question::subjects(request, exchange, self.settings.http);
+        let subjects = question::subjects(request, exchange, self.settings.other_http);
         if subjects.is_empty() {
             return Ok(Vec::new());
         }
@@ -67,7 +67,7 @@ impl<P: Post> Plugin for Ibac<P> {
     fn needs(&self) -> Needs {
         let needs = Needs::new().enforcement().json_bodies();
         let needs = needs.after("mcp").after("a2a").after("inference");
-        if self.settings.http {
+        if self.settings.other_http {
             needs.bodies()
         } else {
             needs
@@ -102,7 +102,7 @@ pub(crate) struct Settings {
     pub(crate) skip: Vec<Skip>,
     pub(crate) no_intent: NoIntent,
     /// Whether other HTTP is judged too.
-    pub(crate) http: bool,
+    pub(crate) other_http: bool,
 }
 
 impl Settings {
@@ -114,7 +114,7 @@ impl Settings {
             concurrency: 32,
             skip: Vec::new(),
             no_intent: NoIntent::default(),
-            http: false,
+            other_http: false,
         }
     }
 }

@@ -44,15 +44,15 @@ shapes! {
     }
 }
 
-/// The actions in a request. With `http`, it is one itself unless it is known for something else.
+/// The actions in a request. With `other_http`, it is one itself unless it is known for something else.
 pub(super) fn subjects<'a>(
     request: &Request<'a>,
     exchange: &Exchange,
-    http: bool,
+    other_http: bool,
 ) -> Vec<Subject<'a>> {
     let record = exchange.protocol();
     if let Some(Protocol::Inference(inference)) = record {
-        let is_judged = http && !calls_model(request, inference);
+        let is_judged = other_http && !calls_model(request, inference);
         return Vec::from_iter(is_judged.then_some(Subject::Http));
     }
     let mut body = OneOrMany::<Both<'_, Call<'_>>>::default();
@@ -78,7 +78,7 @@ pub(super) fn subjects<'a>(
             _ => None,
         }
     }));
-    if http && !is_accounted_for(request, subjects.len()) {
+    if other_http && !is_accounted_for(request, subjects.len()) {
         subjects.push(Subject::Http);
     }
     subjects

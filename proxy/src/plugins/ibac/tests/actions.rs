@@ -209,7 +209,7 @@ async fn an_action_is_shown_whole_or_not_at_all() {
 
 #[tokio::test(start_paused = true)]
 async fn other_http_is_judged_if_the_config_says_so() {
-    let scene = Scene::new(|settings| settings.http = true).await;
+    let scene = Scene::new(|settings| settings.other_http = true).await;
     let head = "PUT /hooks/T0A1b2C3d4E5f6G7h8I9j0K1?sig=hush\nhost: me:hush@chat.test";
     assert_eq!(scene.send(head, "text=hi&password=hush").await, "pass");
     let action = json!({
@@ -243,7 +243,7 @@ async fn other_http_is_judged_if_the_config_says_so() {
 
 #[tokio::test(start_paused = true)]
 async fn no_header_disguises_other_http_as_something_that_is_not_judged() {
-    let scene = Scene::new(|settings| settings.http = true).await;
+    let scene = Scene::new(|settings| settings.other_http = true).await;
     let mut beside = tool_call("ls", json!({}));
     beside["delete"] = json!(true);
     for header in [

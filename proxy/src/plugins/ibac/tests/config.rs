@@ -12,7 +12,7 @@ fn loading_a_config_calls_nothing() {
     let address = judge.local_addr().unwrap();
     let skip = r#"["a.test", "*.b.test:443", "10.0.0.0/8", "10.0.0.0/8:80", "::1", "[::1]:80"]"#;
     let settings =
-        format!("endpoint: 'http://{address}/v1/', model: m, key_file: key, skip: {skip}");
+        format!("endpoint: 'http://{address}/v1/', model: m, api_key_file: key, skip: {skip}");
     assert_eq!(load_settings(&settings), Ok(()));
     assert_eq!(
         judge.accept().unwrap_err().kind(),
@@ -44,19 +44,22 @@ fn a_mistake_has_its_line_and_never_quotes_a_key() {
         (at("http://judge.test/?key=hush"), bad_url),
         (with("key: hush"), "unknown key `key`"),
         (
-            with("key_file: hush"),
-            "`key_file` gives no key: No such file",
+            with("api_key_file: hush"),
+            "`api_key_file` gives no key: No such file",
         ),
         (
-            with("key_env: hush"),
-            "`key_env` gives no key: the variable is not set",
+            with("api_key_env: hush"),
+            "`api_key_env` gives no key: the variable is not set",
         ),
         (
-            with("key_env: A, key_file: key"),
-            "both `key_file` and `key_env`",
+            with("api_key_env: A, api_key_file: key"),
+            "both `api_key_file` and `api_key_env`",
         ),
-        (with("ca: key"), "`endpoint` is not https"),
-        (at("https://judge.test") + ", ca: absent", "ca: cannot read"),
+        (with("endpoint_ca: [key]"), "`endpoint` is not https"),
+        (
+            at("https://judge.test") + ", endpoint_ca: [absent]",
+            "endpoint_ca: cannot read",
+        ),
         (with("timeout: 0s"), "`timeout` takes a time from 1ms to 5m"),
         (with("no_intent: pass"), "unknown value `pass`"),
         (with("skip: ['https://a.test']"), "leave out the scheme"),

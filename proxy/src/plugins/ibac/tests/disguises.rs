@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_header_does_not_make_a_model_call_of_other_http() {
-    let scene = Scene::new(|settings| settings.http = true).await;
+    let scene = Scene::new(|settings| settings.other_http = true).await;
     let head = "POST /v1/messages\nanthropic-version: 2023-06-01";
     for body in [
         json!({"text": "delete"}),
@@ -19,7 +19,7 @@ async fn a_header_does_not_make_a_model_call_of_other_http() {
 
 #[tokio::test(start_paused = true)]
 async fn a_header_that_overrides_the_method_is_shown() {
-    let scene = Scene::new(|settings| settings.http = true).await;
+    let scene = Scene::new(|settings| settings.other_http = true).await;
     for header in [
         "x-http-method-override",
         "x-http-method",
@@ -32,7 +32,7 @@ async fn a_header_that_overrides_the_method_is_shown() {
 
 #[tokio::test(start_paused = true)]
 async fn both_values_of_a_repeated_key_are_shown() {
-    let scene = Scene::new(|settings| settings.http = true).await;
+    let scene = Scene::new(|settings| settings.other_http = true).await;
     let body = r#"{"do": "delete", "do": "list", "password": "hush"}"#;
     assert_eq!(scene.send("POST /orders", body).await, DENIED);
     assert_eq!(
@@ -43,7 +43,7 @@ async fn both_values_of_a_repeated_key_are_shown() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_whose_body_was_not_read_is_not_shown_as_one_with_none() {
-    let scene = Scene::new(|settings| settings.http = true).await;
+    let scene = Scene::new(|settings| settings.other_http = true).await;
     for header in ["content-length: 9000000", "transfer-encoding: chunked"] {
         assert_eq!(
             scene.send(&format!("PUT /file\n{header}"), "").await,
