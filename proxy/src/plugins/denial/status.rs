@@ -4,11 +4,19 @@ use serde_json::{Value, json};
 
 use super::frame;
 use crate::pipeline::{Notice, Voice};
+use crate::plugins::json::{Json, Shape, shapes};
+
+shapes! {
+    struct Numbered {
+        "sequence_number" => number: Json<'a>,
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(in crate::plugins) enum Status {
     Chat,
-    Responses,
+    /// With the `sequence_number` of the stream's next event.
+    Responses(u64),
     Anthropic,
     Gemini,
     /// Its HTTP+JSON binding.
@@ -26,15 +34,25 @@ impl Voice for Status {
             Self::Chat => frame(None, error) + &frame(None, "[DONE]"),
             Self::Gemini => frame(None, error),
             Self::Anthropic | Self::A2a => frame(Some("error"), error),
-            Self::Responses => {
+            Self::Responses(next) => {
                 // The documented event has these fields, but the SDKs raise only on `error`.
                 error["type"] = json!("error");
                 error["code"] = json!("denied");
                 error["message"] = json!(denial);
                 error["param"] = Value::Null;
+                error["sequence_number"] = json!(next);
                 frame(Some("error"), error)
             }
         })
+    }
+
+    fn passes(&mut self, frame: &[u8]) {
+        let mut event = Numbered::default();
+        if let Self::Responses(next) = self
+            && event.parse(frame).is_ok()
+        {
+            *next = event.number.count().unwrap_or(*next).saturating_add(1);
+        }
     }
 }
 
@@ -43,7 +61,7 @@ impl Status {
         let google =
             || json!({"error": {"code": 403, "message": denial, "status": "PERMISSION_DENIED"}});
         match self {
-            Self::Chat | Self::Responses => json!({"error": {
+            Self::Chat | Self::Responses(_) => json!({"error": {
                 "message": denial, "type": "permission_error", "param": null, "code": "denied",
             }}),
             Self::Anthropic => {

@@ -150,7 +150,7 @@ impl Api {
     fn voice(self) -> Status {
         match self {
             Self::Chat => Status::Chat,
-            Self::Responses => Status::Responses,
+            Self::Responses => Status::Responses(0),
             Self::Anthropic => Status::Anthropic,
             Self::Gemini => Status::Gemini,
         }

@@ -2,6 +2,8 @@
 
 use super::{Assembled, Assembly, Place, count};
 use crate::plugins::json::{Json, List, shapes};
+use crate::plugins::record::NAME;
+use crate::session::Uninspected;
 
 shapes! {
     pub(super) struct Completion {
@@ -13,7 +15,7 @@ shapes! {
     pub(super) struct Choice {
         "index" => index: Json<'a>,
         "delta" => delta: Turn<'a>,
-        "message" => message: Turn<'a>,
+        "message" => message: Json<'a>,
         "finish_reason" => finish_reason: Json<'a>,
     }
 
@@ -50,11 +52,16 @@ impl Assembly<'_> {
         let is_labelled = completion.object.is("chat.completion.chunk");
         self.calls.numbering.begin_chunk(is_labelled);
         for choice in completion.choices.iter() {
-            for piece in choice.message.pieces() {
+            for piece in choice.message.shape::<Turn<'_>>().pieces() {
                 self.whole(piece.id, piece.name, piece.arguments)?;
             }
+            self.calls.is_replaced |= choice.message.is_some() && !self.calls.all.is_empty();
             let number = count(choice.index)?.unwrap_or(0);
             let (entries, pieces) = (choice.delta.entries(), choice.delta.pieces());
+            // Those SDKs would add this to the message, and the others to the earlier fragments.
+            if self.calls.is_replaced && !pieces.is_empty() {
+                return Err(Uninspected::Malformed);
+            }
             let has_calls = entries.iter().next().is_some() || !pieces.is_empty();
             let indices = entries.iter().map(|entry| count(entry.index));
             self.calls.numbering.note(number, has_calls, indices)?;
@@ -103,11 +110,11 @@ impl Assembly<'_> {
         if let Some(fragment) = self.keep(piece.name)? {
             let call = &mut self.calls.all[position];
             let name = &mut call.proposal.name;
-            if call.last_fragment == 0 && *name == fragment {
-                call.repeats += 1;
-            } else {
-                let repeated = name.repeat(std::mem::take(&mut call.repeats));
-                *name += &repeated;
+            // Some servers repeat the name in each frame. Joined, it is soon too long to be a tool's.
+            if name.len() <= NAME || name[call.last_fragment..] != fragment {
+                if !name.is_empty() {
+                    call.first_fragment.get_or_insert(name.len());
+                }
                 call.last_fragment = name.len();
                 *name += &fragment;
                 call.is_proposed = false;

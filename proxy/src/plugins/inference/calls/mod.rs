@@ -21,6 +21,8 @@ pub(super) struct Calls {
     all: Vec<Call>,
     blocks: anthropic::Blocks,
     numbering: numbering::Numbering,
+    /// A chat choice has had a whole `message`, which some SDKs put in place of the calls so far.
+    is_replaced: bool,
 }
 
 #[derive(Default)]
@@ -29,10 +31,10 @@ struct Call {
     /// What Responses calls the item that holds it.
     item: Option<String>,
     proposal: Proposal,
+    /// Where the first fragment of the name ends, once another has come.
+    first_fragment: Option<usize>,
     /// Where the latest fragment of the name begins.
     last_fragment: usize,
-    /// How often the name has been given again, whole, as some servers do in each frame.
-    repeats: usize,
     /// The arguments stand only until a fragment comes.
     is_placeholder: bool,
     /// It is at the same place as an earlier call, to which some SDKs add it.
@@ -200,10 +202,12 @@ impl Assembly<'_> {
             call.versions = MAX_VERSIONS;
             return Err(Uninspected::TooLarge);
         }
-        // Some SDKs join the fragments of a name, and others keep the last.
+        // Some SDKs join the fragments of a name, some keep the first, and some the last.
         let name = &call.proposal.name[..];
-        let last = (call.last_fragment > 0).then(|| &name[call.last_fragment..]);
-        for name in std::iter::once(name).chain(last) {
+        let first = &name[..call.first_fragment.unwrap_or(name.len())];
+        let mut names = vec![name, first, &name[call.last_fragment..]];
+        names.dedup();
+        for name in names {
             self.findings.proposals.push(Proposal {
                 name: name.to_owned(),
                 ..call.proposal.clone()

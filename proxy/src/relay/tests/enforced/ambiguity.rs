@@ -47,6 +47,27 @@ async fn chat_fragments_that_are_joined_otherwise_by_position_are_refused() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn a_chat_fragment_that_an_sdk_would_add_to_a_whole_message_is_refused() {
+    let delta = |name, arguments| chat(0, &piece(0, name, arguments));
+    let with = |mut chunk: Value, message: &Value| {
+        chunk["choices"][0]["message"] = message.clone();
+        chunk
+    };
+    let calls = json!({"tool_calls": [piece(0, "a", "[1")]});
+    let words = json!({"content": "so"});
+    let alone = |message| with(json!({"choices": [{"index": 0}]}), message);
+    let cases = [
+        stream(&[with(delta("", "]"), &calls), finish(0)]),
+        stream(&[alone(&calls), delta("", "]"), finish(0)]),
+        stream(&[delta("a", "["), alone(&words), delta("a", "1"), finish(0)]),
+    ];
+    assert_refused(CHAT, &cases).await;
+
+    let sent = [with(delta("b", "{}"), &words), with(finish(0), &calls)];
+    assert_eq!(proposed(CHAT, &sent).await.unwrap(), ["b {}", "a [1"]);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn a_chat_fragment_that_an_sdk_would_skip_is_refused() {
     let fragment = |object: &str, arguments: Value| {
         let function = json!({"name": "pay", "arguments": arguments});

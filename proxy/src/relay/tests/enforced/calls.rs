@@ -61,16 +61,26 @@ async fn chat_calls_are_followed_by_choice_and_index() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_chat_call_is_judged_in_each_form_that_a_client_may_give_it() {
     type Pieces = &'static [(&'static str, &'static str)];
-    let cases: [(Pieces, &[&str]); 5] = [
-        (&[("run", "{"), ("run", "}"), ("run", "\n")], &["run {}"]),
+    let cases: [(Pieces, &[&str]); 6] = [
+        (
+            &[("run", "{"), ("run", "}"), ("", "\n")],
+            &["runrun {}", "run {}"],
+        ),
+        (
+            &[("run", "{}"), ("run", "")],
+            &["run {}", "runrun {}", "run {}"],
+        ),
         (
             &[("delete_", ""), ("repo", "{}")],
-            &["delete_repo {}", "repo {}"],
+            &["delete_repo {}", "delete_ {}", "repo {}"],
         ),
-        (&[("a", ""), ("a", ""), ("b", "{}")], &["aab {}", "b {}"]),
+        (
+            &[("a", ""), ("a", ""), ("b", "{}")],
+            &["aab {}", "a {}", "b {}"],
+        ),
         (
             &[("get", "{}"), ("_key", "")],
-            &["get {}", "get_key {}", "_key {}"],
+            &["get {}", "get_key {}", "get {}", "_key {}"],
         ),
         (
             &[("run", "{}"), ("", "{"), ("", "}")],
@@ -84,6 +94,12 @@ async fn a_chat_call_is_judged_in_each_form_that_a_client_may_give_it() {
         let sent: Vec<_> = pieces.chain([finish(0)]).collect();
         assert_eq!(proposed(CHAT, &sent).await.unwrap(), expected);
     }
+
+    let mut sent = vec![chat(0, &piece(0, "run", " ")); 1000];
+    sent.push(finish(0));
+    let forms = proposed(CHAT, &sent).await.unwrap();
+    let names: Vec<_> = forms.iter().map(|form| form.trim_end()).collect();
+    assert_eq!(names, [&"run".repeat(86), "run"]);
 
     let call = |id, name, arguments| {
         chat(
@@ -199,4 +215,23 @@ async fn every_candidate_of_gemini_counts_and_a_call_in_parts_is_refused() {
     );
     let sent = [json!({"candidates": [candidate(json!({"name": "a", "willContinue": true}))]})];
     assert_eq!(proposed(GEMINI, &sent).await.unwrap_err(), "malformed");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn the_error_that_ends_a_responses_stream_is_numbered_after_what_passed() {
+    let words = json!({"type": "response.output_text.delta", "sequence_number": 41, "delta": "so"});
+    let item = json!({"type": "function_call", "call_id": "c", "name": "secret"});
+    let call = json!({"type": "response.output_item.done", "sequence_number": 42, "item": item});
+    for (stream, number) in [(frame(&words) + &frame(&call), 42), (frame(&call), 0)] {
+        let (rig, response) = (
+            Judge::of("secret").rig(),
+            reframed(SSE, stream.as_bytes(), 99),
+        );
+        let (_, body) = play(&rig, &ask(RESPONSES), &response).await;
+        let error = frames(&text(body)).pop().unwrap();
+        assert_eq!(
+            (&error["type"], &error["sequence_number"]),
+            (&json!("error"), &json!(number))
+        );
+    }
 }
