@@ -9,7 +9,7 @@ use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser, TypedValueP
 
 use crate::capture::Selector;
 use crate::config::HostPattern;
-use crate::explicit::{Reverse, parse_clients, parse_listen};
+use crate::explicit::{Reverse, parse_listen};
 use crate::output::Format;
 
 #[derive(Args)]
@@ -38,7 +38,7 @@ pub(super) struct Options {
 
     /// Serve only this address or network on --forward; required unless that is on loopback
     #[arg(long, value_name = "NETWORK", requires = "forward", help_heading = LISTENERS)]
-    #[arg(value_parser = parse_clients)]
+    #[arg(value_parser = HostPattern::network)]
     pub(super) forward_allow: Vec<HostPattern>,
 
     /// Take an agent's inbound calls, as in 0.0.0.0:8080=127.0.0.1:9000

@@ -20,6 +20,16 @@ pub(crate) enum HostPattern {
 }
 
 impl HostPattern {
+    /// Reads an address or a network, and no name. The error is the fix.
+    pub(crate) fn network(text: &str) -> Result<Self, String> {
+        let is_address = |text: &str| text.parse::<IpAddr>().is_ok();
+        match text.parse() {
+            Ok(network @ Self::Network(..)) => Ok(network),
+            Err(fix) if text.split('/').next().is_some_and(is_address) => Err(fix),
+            _ => Err("write one address or network, as in 10.1.2.3, 10.0.0.0/8 or fd00::/8".into()),
+        }
+    }
+
     /// `name` is in lower case, with no dot at the end.
     pub(crate) fn has_name(&self, name: &str) -> bool {
         match self {

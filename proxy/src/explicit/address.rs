@@ -1,12 +1,10 @@
-//! The values of `--forward`, `--forward-allow` and `--reverse`. Each error is the fix.
+//! The values of `--forward` and `--reverse`. Each error is the fix.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use rustls::pki_types::DnsName;
-
-use crate::config::HostPattern;
 
 /// A listener, and the server that it stands before.
 #[derive(Clone, Debug)]
@@ -69,18 +67,10 @@ pub(crate) fn parse_listen(text: &str) -> Result<SocketAddr, String> {
     Ok(address)
 }
 
-pub(crate) fn parse_clients(text: &str) -> Result<HostPattern, String> {
-    let is_address = |text: &str| text.parse::<std::net::IpAddr>().is_ok();
-    match text.parse() {
-        Ok(network @ HostPattern::Network(..)) => Ok(network),
-        Err(fix) if text.split('/').next().is_some_and(is_address) => Err(fix),
-        _ => Err("write one address or network, as in 10.1.2.3, 10.0.0.0/8 or fd00::/8".into()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::HostPattern;
 
     #[test]
     fn a_reverse_is_an_address_and_a_host() {
@@ -108,14 +98,17 @@ mod tests {
 
     #[test]
     fn clients_are_addresses_and_networks() {
-        let mapped = parse_clients("::ffff:10.0.0.0/104").unwrap();
-        assert_eq!(mapped, parse_clients("10.0.0.0/8").unwrap());
+        let mapped = HostPattern::network("::ffff:10.0.0.0/104").unwrap();
+        assert_eq!(mapped, HostPattern::network("10.0.0.0/8").unwrap());
         for (text, fix) in [
             ("*", "one address"),
             ("agent", "one address"),
             ("10.1.0.0/8", "10.0.0.0/8"),
         ] {
-            assert!(parse_clients(text).unwrap_err().contains(fix), "{text}");
+            assert!(
+                HostPattern::network(text).unwrap_err().contains(fix),
+                "{text}"
+            );
         }
     }
 }

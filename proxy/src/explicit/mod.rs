@@ -17,7 +17,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
 
-pub(crate) use self::address::{Reverse, parse_clients, parse_listen};
+pub(crate) use self::address::{Reverse, parse_listen};
 use self::backend::Backend;
 use self::door::{Arrival, Door};
 use crate::config::HostPattern;

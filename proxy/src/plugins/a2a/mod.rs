@@ -7,6 +7,7 @@ mod wire;
 
 use self::artifacts::Artifacts;
 pub(super) use self::request::message;
+pub(super) use self::routes::name_in_1_0;
 use self::routes::{Operation, Route, Routes};
 use self::wire::{Body, Kind, Payload};
 use super::denial::{Answers, Rpc, Status};

@@ -38,6 +38,11 @@ impl Operation {
     }
 }
 
+/// What version 1.0 calls a method. One that is no known operation's stays as it is.
+pub(in crate::plugins) fn name_in_1_0(method: &str) -> &str {
+    Operation::named(method).map_or(method, |operation| operation.v1_0)
+}
+
 /// A request that has the form of an HTTP+JSON operation.
 pub(super) struct Route<'a> {
     pub(super) operation: Operation,

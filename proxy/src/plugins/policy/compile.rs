@@ -15,6 +15,7 @@ use cel::{Context, Env, IdedExpr};
 
 use super::functions::{self, Function};
 use super::lint;
+use super::tree::{call, dotted, is_literal, is_logic, node, operation, spread, string};
 use super::variables::{ARGUMENTS, Topic, Variable};
 use crate::error::Error;
 
@@ -69,6 +70,9 @@ type Compiled = Result<IdedExpr, Error>;
 impl Compiler {
     /// Rewrites a condition so that it is never absent, but `if_absent` where that would decide it.
     fn condition(&mut self, node: &IdedExpr, if_absent: bool) -> Compiled {
+        if let Some(halves) = spread(node) {
+            return self.condition(&halves, if_absent);
+        }
         self.deeper(|this| {
             let whole = match (&node.expr, operation(node)) {
                 (_, Some((LOGICAL_NOT, [operand]))) => {
@@ -95,7 +99,7 @@ impl Compiler {
     /// Rewrites an expression that is absent if it needs something that is.
     fn value(&mut self, node: &IdedExpr) -> Compiled {
         self.deeper(|this| {
-            if is_logic(node) {
+            if is_logic(node) || spread(node).is_some() {
                 let bounds = [this.condition(node, false)?, this.condition(node, true)?];
                 return this.apply(functions::agreed(), bounds);
             }
@@ -145,7 +149,7 @@ impl Compiler {
         if *test && let Some(variable) = self.variable(&selecting(*operand.clone(), false))? {
             return self.apply(functions::has_variable(variable.name), []);
         }
-        let selected = selecting(self.container(operand, field)?, *test);
+        let selected = selecting(self.container(operand, string(field))?, *test);
         match test {
             true => self.apply(functions::has_key(selected), []),
             false => Ok(selected),
@@ -153,8 +157,16 @@ impl Compiler {
     }
 
     fn call(&mut self, function: &CallExpr) -> Compiled {
-        lint::function(function)?;
         let name = function.func_name.as_str();
+        let receiver = function.target.as_deref().and_then(operation);
+        if let ("containsIP", Some(("cidr", [network])), [address]) =
+            (name, receiver, &function.args[..])
+        {
+            let network = lint::network(lint::text(network), self.variable(address)?)?;
+            let address = self.value(address)?;
+            return self.apply(functions::contains_ip(network), [address]);
+        }
+        lint::function(function)?;
         let operands = function.target.as_deref().into_iter().chain(&function.args);
         if let [left, right] = operands.collect::<Vec<_>>()[..] {
             for (one, other) in [(left, right), (right, left)] {
@@ -162,16 +174,18 @@ impl Compiler {
                     lint::comparison(variable, name, other)?;
                 }
             }
-            match (name, lint::text(left), lint::text(right)) {
-                ("matches", _, pattern) => {
-                    let text = self.value(left)?;
-                    return self.apply(functions::matches(lint::pattern(pattern)?), [text]);
+            match name {
+                "matches" => {
+                    let (text, pattern) = (self.value(left)?, lint::pattern(lint::text(right))?);
+                    return self.apply(functions::matches(pattern), [text]);
                 }
-                (INDEX, _, Some(key)) => {
-                    return Ok(call(INDEX, [self.container(left, key)?, right.clone()]));
+                INDEX => {
+                    let key = self.deeper(|this| this.value(right))?;
+                    return Ok(call(INDEX, [self.container(left, key.clone())?, key]));
                 }
-                (IN, Some(key), _) => {
-                    return Ok(call(IN, [left.clone(), self.container(right, key)?]));
+                IN => {
+                    let key = self.deeper(|this| this.value(left))?;
+                    return Ok(call(IN, [key.clone(), self.container(right, key)?]));
                 }
                 _ => {}
             }
@@ -184,10 +198,13 @@ impl Compiler {
         Ok(node(Expr::Call(function)))
     }
 
-    /// Rewrites what `key` is looked up in.
-    fn container(&mut self, container: &IdedExpr, key: &str) -> Compiled {
+    /// Rewrites what `key`, which is rewritten already, is looked up in.
+    fn container(&mut self, container: &IdedExpr, key: IdedExpr) -> Compiled {
+        if let Expr::List(_) | Expr::Map(_) = container.expr {
+            return self.value(container);
+        }
         let container = self.deeper(|this| this.value(container))?;
-        self.apply(functions::spelt(key.to_owned()), [container])
+        self.apply(functions::spelt(), [container, key])
     }
 
     /// Rewrites the loop that a macro has expanded to.
@@ -197,7 +214,6 @@ impl Compiler {
             Expr::List(list) => Some(&list.elements),
             _ => None,
         };
-        let is_literal = |item: &IdedExpr| matches!(item.expr, Expr::Literal(_));
         self.loops.push(Loop {
             item: each.iter_var.clone(),
             is_long: written.is_none(),
@@ -287,44 +303,6 @@ impl Compiler {
         self.depth -= 1;
         rewritten
     }
-}
-
-/// Whether it is `&&`, `||`, `all` or `exists`, which one operand can decide without the others.
-fn is_logic(node: &IdedExpr) -> bool {
-    match &node.expr {
-        Expr::Comprehension(each) => is_logic(&each.loop_step),
-        _ => matches!(operation(node), Some((LOGICAL_AND | LOGICAL_OR, _))),
-    }
-}
-
-fn operation(node: &IdedExpr) -> Option<(&str, &[IdedExpr])> {
-    match &node.expr {
-        Expr::Call(call) => Some((&call.func_name, &call.args)),
-        _ => None,
-    }
-}
-
-/// The text of an expression such as `a.b.c`.
-fn dotted(node: &IdedExpr) -> Option<String> {
-    match &node.expr {
-        Expr::Ident(name) => Some(name.clone()),
-        Expr::Select(select) if !select.test => {
-            Some(format!("{}.{}", dotted(&select.operand)?, select.field))
-        }
-        _ => None,
-    }
-}
-
-fn call<const N: usize>(function: &str, arguments: [IdedExpr; N]) -> IdedExpr {
-    node(Expr::Call(CallExpr {
-        func_name: function.to_owned(),
-        target: None,
-        args: arguments.into(),
-    }))
-}
-
-fn node(expr: Expr) -> IdedExpr {
-    IdedExpr { id: 0, expr }
 }
 
 static LANGUAGE: LazyLock<Arc<Env>> = LazyLock::new(|| {

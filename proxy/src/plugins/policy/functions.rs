@@ -9,6 +9,7 @@ use cel::{ExecutionError, FunctionContext, IdedExpr, Value};
 use regex::Regex;
 
 use super::arguments::folded;
+use crate::config::HostPattern;
 
 pub(super) type Function =
     Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Evaluated<'c, 'v> + Send + Sync>;
@@ -67,12 +68,15 @@ pub(super) fn required(item: IdedExpr) -> Function {
     })
 }
 
-/// Passes on a map in which `key` is about to be looked up, unless it has that key in another case.
-pub(super) fn spelt(key: String) -> Function {
-    Box::new(move |call| {
-        let value = argument(call)?;
+/// Takes a map and a key, and passes on the map, unless it has that key in another case.
+pub(super) fn spelt() -> Function {
+    Box::new(|call| {
+        let (key, value) = (argument(call)?, argument(call)?);
+        let Some(key) = key.downcast_ref::<CelString<'_>>().map(CelString::inner) else {
+            return Ok(value);
+        };
         let is_alike = |other: &CelMapKey<'_>| match other {
-            CelMapKey::String(other) => other.inner() != key && folded(other).eq(folded(&key)),
+            CelMapKey::String(other) => other.inner() != key && folded(other).eq(folded(key)),
             _ => false,
         };
         match value.downcast_ref::<CelMap<'_>>() {
@@ -88,6 +92,16 @@ pub(super) fn matches(pattern: Regex) -> Function {
         let text = argument(call)?;
         let text = text.downcast_ref::<CelString<'_>>();
         answer(pattern.is_match(text.ok_or(Fault::WrongType)?))
+    })
+}
+
+/// `containsIP`, with its network read once.
+pub(super) fn contains_ip(network: HostPattern) -> Function {
+    Box::new(move |call| {
+        let text = argument(call)?;
+        let text = text.downcast_ref::<CelString<'_>>();
+        let address = text.and_then(|text| text.inner().parse().ok());
+        answer(network.has_address(address.ok_or(Fault::WrongType)?))
     })
 }
 

@@ -8,10 +8,11 @@ mod lint;
 mod rule;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod variables;
 
 use std::borrow::Cow;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -167,23 +168,32 @@ impl Policy {
 
     /// Whether a tunnel would pass to a server that no rule has heard of, with TLS or without.
     fn allows_tunnels(&self) -> bool {
-        let strangers = [(443, Some("stranger.invalid")), (49151, None)];
-        strangers.into_iter().any(|(port, sni)| {
-            let address = Ipv4Addr::new(203, 0, 113, 1);
-            let peers = Peers {
-                workload: Arc::default(),
-                direction: Direction::Outbound,
-                source: (address, 0).into(),
-                destination: (address, port).into(),
-                pid: None,
-                process: Some(String::new()),
-            };
-            let case = Case {
-                sni,
-                ..Case::between(Subject::Tunnel, &peers)
-            };
-            self.decide(case).is_ok()
-        })
+        let v4 = IpAddr::from([203, 0, 113, 1]);
+        let v6 = IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, 0, 1]);
+        let on = |address| {
+            [
+                (address, 443, Some("stranger.invalid")),
+                (address, 49151, None),
+            ]
+        };
+        [v4, v6]
+            .into_iter()
+            .flat_map(on)
+            .any(|(address, port, sni)| {
+                let peers = Peers {
+                    workload: Arc::default(),
+                    direction: Direction::Outbound,
+                    source: (address, 0).into(),
+                    destination: (address, port).into(),
+                    pid: None,
+                    process: Some(String::new()),
+                };
+                let case = Case {
+                    sni,
+                    ..Case::between(Subject::Tunnel, &peers)
+                };
+                self.decide(case).is_ok()
+            })
     }
 }
 

@@ -10,6 +10,7 @@ use cel::context::VariableResolver;
 use super::arguments::Arguments;
 use super::case::{Case, Subject};
 use super::functions::Fault;
+use crate::plugins::a2a::name_in_1_0;
 use crate::plugins::record;
 use crate::session::{A2a, Inference, Mcp, Protocol};
 
@@ -46,6 +47,13 @@ pub(super) enum Kind {
     Text,
     Lowercase,
     Uppercase,
+    /// A name or an address, in lower case.
+    Host,
+    Address,
+    /// An address and a port.
+    Endpoint,
+    /// As version 1.0 names it, since the caller chooses the version.
+    A2aMethod,
     OneOf(&'static [&'static str]),
     Number,
     Bool,
@@ -116,11 +124,14 @@ pub(super) const ARGUMENTS: &str = "tool.arguments";
 
 #[rustfmt::skip]
 pub(super) static VARIABLES: &[Variable] = {
-    use Kind::{Bool, Json, Lowercase, Number, OneOf, Text, Uppercase};
+    use Kind::{A2aMethod, Address, Bool, Endpoint, Host, Json, Lowercase, Number, OneOf, Text, Uppercase};
     use Variable as V;
     const PROTOCOLS: Kind = OneOf(&["mcp", "a2a", "inference", "http", "tunnel"]);
     const ATTRIBUTIONS: Kind = OneOf(&["turn", "header", "tool_call", "content", "sole_turn", "none"]);
     const APIS: Kind = OneOf(&["openai-chat", "openai-responses", "anthropic-messages", "gemini"]);
+    const STATES: Kind = OneOf(&[
+        "submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled", "rejected", "unknown",
+    ]);
     &[
         V::new("protocol", PROTOCOLS, |case| text(protocol(case))),
         V::new("direction", OneOf(&["outbound", "inbound"]), |case| text(case.peers.direction.as_str())),
@@ -141,18 +152,18 @@ pub(super) static VARIABLES: &[Variable] = {
         V::new("session.totals.input_tokens", Number, |case| number(case.spent.session.input_tokens)).about(Topic::Totals),
         V::new("session.totals.output_tokens", Number, |case| number(case.spent.session.output_tokens)).about(Topic::Totals),
 
-        V::new("destination", Lowercase, |case| text(case.peers.destination.to_string())),
-        V::new("destination.address", Lowercase, |case| text(case.peers.destination.ip().to_string())),
+        V::new("destination", Endpoint, |case| text(case.peers.destination.to_string())),
+        V::new("destination.address", Address, |case| text(case.peers.destination.ip().to_string())),
         V::new("destination.port", Number, |case| number(case.peers.destination.port().into())),
-        V::new("destination.host", Lowercase, claimed_name),
-        V::new("destination.sni", Lowercase, |case| domain(case.sni?)),
-        V::new("destination.verified_name", Lowercase, |case| domain(case.verified_name?)),
+        V::new("destination.host", Host, claimed_name),
+        V::new("destination.sni", Host, |case| domain(case.sni?)),
+        V::new("destination.verified_name", Host, |case| domain(case.verified_name?)),
 
         V::new("http.method", Uppercase, |case| text(case.method?.to_ascii_uppercase())),
         V::new("http.host", Lowercase, |case| uncut(case.host?.to_ascii_lowercase(), LONGEST_IN_HEAD)),
         V::new("http.path", Text, path),
 
-        V::new("tool.name", Text, |case| text(case.tool?.name)).about(Topic::Tool),
+        V::new("tool.name", Text, |case| uncut(case.tool?.name, LONGEST_TOOL)).about(Topic::Tool),
         // `Reader` makes this one, since it is kept from rule to rule.
         V::new(ARGUMENTS, Json, |_| None).about(Topic::Tool),
 
@@ -164,11 +175,11 @@ pub(super) static VARIABLES: &[Variable] = {
         V::new("mcp.proposed_by", Text, |case| text(mcp(case)?.proposed_by()?)),
         V::new("mcp.is_error", Bool, |case| flag(mcp(case)?.is_error()?)).about(Topic::Answer),
 
-        V::new("a2a.method", Text, |case| name(a2a(case)?.method()?)),
+        V::new("a2a.method", A2aMethod, |case| name(name_in_1_0(a2a(case)?.method()?))),
         V::new("a2a.version", Text, |case| name(a2a(case)?.version()?)),
         V::new("a2a.context_id", Text, |case| name(a2a(case)?.context_id()?)),
         V::new("a2a.task_id", Text, |case| name(a2a(case)?.task_id()?)),
-        V::new("a2a.state", Text, |case| name(a2a(case)?.state()?)).about(Topic::Answer),
+        V::new("a2a.state", STATES, |case| name(a2a(case)?.state()?)).about(Topic::Answer),
 
         V::new("inference.api", APIS, |case| text(inference(case)?.api())),
         V::new("inference.model", Text, |case| name(inference(case)?.model()?)),
@@ -290,3 +301,5 @@ fn flag<'a>(value: bool) -> Fact<'a> {
 
 /// An exchange keeps 2,048 bytes of its host and its path, less a character that is split there.
 const LONGEST_IN_HEAD: usize = 2048 - char::MAX_LEN_UTF8;
+/// No tool has such a name, and a loop over the arguments could scan it once for each.
+const LONGEST_TOOL: usize = 1024;

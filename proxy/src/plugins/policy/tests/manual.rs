@@ -60,7 +60,7 @@ fn each_of_the_ten_rules_denies_one_case_and_allows_another() {
             "no-tunnels",
             tunnel("10.0.0.5:5432"),
             1,
-            tunnel("10.0.0.6:5432"),
+            tunnel("10.0.1.5:5432"),
         ),
     ];
     assert_eq!(rules.matches("- name:").count(), cases.len());
@@ -74,6 +74,19 @@ fn each_of_the_ten_rules_denies_one_case_and_allows_another() {
             verdict.starts_with(&format!("deny {rule}: the rule forbids")),
             "{rule}: {verdict}"
         );
+    }
+}
+
+#[test]
+fn no_rule_of_the_ten_is_passed_by_an_optional_argument() {
+    let court = Court::new(&format!("rules:\n{}", block("## Ten rules")));
+    let copied = r#"{"to": ["a@example.com"], "bcc": ["b@other.test"]}"#;
+    for (traffic, rule) in [
+        (call("send_email", copied), "internal-mail"),
+        (call("refund", r#"{"order": 1}"#), "refund-limit"),
+        (call("write_file", "{}"), "workspace-only"),
+    ] {
+        assert_eq!(court.denier(&traffic).as_deref(), Some(rule));
     }
 }
 

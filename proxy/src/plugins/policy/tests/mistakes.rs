@@ -68,6 +68,36 @@ fn a_condition_that_could_never_match_is_refused() {
 }
 
 #[test]
+fn a_value_in_a_form_that_its_variable_never_has_is_refused() {
+    for (condition, expected) in [
+        ("destination.address == '10.0.0.0/8'", "containsIP"),
+        ("destination.address in ['a.test']", "always an address"),
+        ("destination.address == 'fd00:0::1'", "write \"fd00::1\""),
+        (
+            "destination.address == '::ffff:a00:1'",
+            "write \"10.0.0.1\"",
+        ),
+        ("destination != '10.0.0.5'", "an address and a port"),
+        ("destination == 'a.test:443'", "an address and a port"),
+        ("destination == '[fd00:0::1]:1'", "write \"[fd00::1]:1\""),
+        ("destination.host == 'a.test:443'", "one name or address"),
+        ("destination.sni == 'a.test.'", "one name or address"),
+        ("destination.verified_name == '*.a.test'", "endsWith"),
+        ("a2a.method == 'message/send'", "write \"SendMessage\""),
+        ("a2a.state == 'cancelled'", "did you mean `canceled`?"),
+        ("cidr('10.0.0.1/8').containsIP('')", "write `10.0.0.0/8`"),
+        ("cidr('a.test').containsIP('')", "one address or network"),
+        ("cidr(process).containsIP('')", "is not written out"),
+        ("cidr('::/0').containsIP(destination)", "is not an address"),
+        ("cidr('::/0') == 1", "write `cidr(network).containsIP("),
+        ("process.containsIP('')", "write `cidr(network).containsIP("),
+    ] {
+        let error = load("enforce", &denying(condition)).err().expect(condition);
+        assert!(error.contains(expected), "{condition}: {error}");
+    }
+}
+
+#[test]
 fn a_rule_has_one_condition_and_a_name_of_its_own() {
     for (config, expected) in [
         ("rules: [{name: a}]", "either `allow` or `deny`"),
@@ -112,6 +142,10 @@ fn rules_on_tools_warn_while_tunnels_are_allowed() {
         (
             and("protocol == 'tunnel' && destination.port != 5432"),
             false,
+        ),
+        (
+            and("cidr('0.0.0.0/0').containsIP(destination.address)"),
+            true,
         ),
         (and("protocol == 'tunnel'"), false),
         (format!("default: deny\n{tools}"), false),

@@ -1,6 +1,7 @@
 //! Rules are read from a config file, and judge traffic that has been through the real parsers.
 
 mod conditions;
+mod loopholes;
 mod manual;
 mod mistakes;
 mod occasions;
