@@ -78,9 +78,11 @@ impl Voice for Rpc {
         Some(frames(self.ids.as_ref()?, denial))
     }
 
-    /// A batch's stream answers its requests one by one, and none is answered twice.
+    /// No request is answered twice, but for A2A's streaming ones, whose every frame is an answer.
     fn passes(&mut self, frame: &[u8]) {
-        if let Some(ids) = self.ids.as_mut().filter(|_| self.is_batch) {
+        if let Some(ids) = &mut self.ids
+            && !matches!(self.answers, Answers::InFrames)
+        {
             let answered = answered_in(frame).unwrap_or_default();
             ids.retain(|id| !answered.contains(id));
         }

@@ -110,6 +110,17 @@ async fn a_denial_within_a_batch_answers_only_the_calls_that_still_wait() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn a_call_that_has_its_answer_gets_no_second_one() {
+    let answer = json!({"id": 1, "result": {}});
+    let stream = frame(&answer) + &frame(&json!({"method": "notifications/secret"}));
+    let rig = Judge::of("secret").rig();
+    let response = reframed(SSE, stream.as_bytes(), 99);
+    let (_, body) = play(&rig, &mcp(r#"{"id":1,"method":"ping"}"#), &response).await;
+    assert_eq!(frames(&text(body)), [answer]);
+    assert_eq!(rig.end().await, "denied");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn other_callers_get_a_403_in_their_own_shape() {
     let a2a = |name| recording(name).0;
     for (request, pointer, value) in [
