@@ -4,11 +4,12 @@ use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, Stdio};
 
+use aya::maps::{HashMap, Map, MapData};
 use nix::sys::signal::Signal;
 use socket2::{Domain, Type};
 use weir_tests::{Network, Scene, Weir, assert_connected, succeed, wait_until};
 
-use crate::{listeners, says};
+use crate::{assert_reset, listeners, says};
 
 #[test]
 fn c7_short_connections_leak_nothing() {
@@ -59,6 +60,43 @@ fn a_workload_that_fills_its_share_leaves_its_neighbour_alone() {
     weir.diagnostic("too many wait to be accepted");
     weir.events("connection", 1024);
     assert!(greedy.is_captured(&greedy.listen(Network::SERVER_V4)));
+}
+
+#[test]
+fn a_connection_that_the_full_map_cannot_record_is_reset_and_reaches_no_server() {
+    let scene = Scene::create();
+    let weir = scene.weir(&[]);
+    let listener = scene.listen(Network::SERVER_V4);
+    // Shares keep workloads from filling the map, so these are the flows of no listener.
+    let mut flows = flows(&weir);
+    let key = |index| [u32::MAX, 0, 0, 0, 0, index];
+    let is_filed = |&index: &u32| flows.insert(key(index), [0; 11], 0).is_ok();
+    assert!((0..1 << 20).take_while(is_filed).count() >= 1 << 18);
+
+    // The reset may come before `connect` returns.
+    match scene.agent.connect(listener.local_addr().unwrap()) {
+        Ok(client) => assert_reset(&client),
+        Err(error) => assert_eq!(error.kind(), ErrorKind::ConnectionReset),
+    }
+    assert_eq!(weir.event("connection")["outcome"], "refused");
+    weir.diagnostic("no room for the destination");
+
+    // The next connection is the first that the server gets.
+    flows.remove(&key(0)).unwrap();
+    assert!(scene.is_captured(&listener));
+}
+
+/// The map of flows that this Weir holds.
+fn flows(weir: &Weir) -> HashMap<MapData, [u32; 6], [u32; 11]> {
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", weir.pid())).unwrap();
+    let map = |descriptor: std::fs::DirEntry| {
+        let info = std::fs::read_to_string(descriptor.path()).ok()?;
+        let id = info.lines().find_map(|line| line.strip_prefix("map_id:"))?;
+        MapData::from_id(id.trim().parse().unwrap()).ok()
+    };
+    let mut maps = descriptors.flatten().filter_map(map);
+    let flows = maps.find(|map| map.info().unwrap().name() == b"FLOWS");
+    Map::HashMap(flows.unwrap()).try_into().unwrap()
 }
 
 #[test]
