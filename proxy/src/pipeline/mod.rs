@@ -3,6 +3,7 @@
 mod chain;
 mod exchange;
 mod findings;
+mod lead;
 mod message;
 mod plugin;
 mod run;
@@ -14,6 +15,7 @@ pub(crate) use chain::{Chain, EVERY_STAGE, Head, Judging, Tunnel};
 pub use exchange::Exchange;
 pub(crate) use exchange::{Claim, Names};
 pub(crate) use findings::{Findings, Proposal};
+pub(crate) use lead::Lead;
 pub use message::{Message, Request, Response};
 pub(crate) use plugin::Bodies;
 pub use plugin::{Needs, Plugin};

@@ -4,9 +4,9 @@
 use http::header::CONTENT_TYPE;
 use http::{Method, Uri};
 
-use super::json::{Reach, ambiguity, unescape};
+use super::json::{Reach, ambiguity, loosely_unescaped};
 use super::record::NAME;
-use crate::pipeline::{Exchange, Request};
+use crate::pipeline::{Bodies, Exchange, Lead, Request};
 
 /// What a protocol's requests must leave no doubt about.
 pub(super) struct Screen {
@@ -58,8 +58,9 @@ impl Screen {
         };
         let Some(record) = recognise(&posted, exchange) else {
             if is_json(&request, body)
+                && !body.trim_ascii().is_empty()
                 && let Some(reason) = ambiguity(body, self.keys, Reach::Envelope)
-                && (self.is_suspect)(&posted, &unescape(body, body.len() * 3))
+                && (self.is_suspect)(&posted, &loosely_unescaped(body))
             {
                 exchange.ambiguous(reason);
             }
@@ -142,13 +143,7 @@ fn respell(word: &str) -> &str {
 
 /// A plugin that asks for every body gets archives and source code too, which may mention anything.
 fn is_json(request: &Request<'_>, body: &[u8]) -> bool {
-    let body = body.trim_ascii_start();
-    let start = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    match start.trim_ascii_start() {
-        [] => false,
-        [b'{' | b'[', ..] => true,
-        _ => type_mentions(request, "json"),
-    }
+    Lead::default().read(body) == Some(Bodies::Json) || type_mentions(request, "json")
 }
 
 /// The relay has refused the charsets that differ from UTF-8 in ASCII too.

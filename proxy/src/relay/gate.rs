@@ -70,7 +70,7 @@ pub(super) fn admit_head(link: &Link, head: &Head) -> Result<(), Objection> {
     let target = head.uri.authority().map(|target| target.as_str());
     let host = host.map(|host| host.to_str().unwrap_or("@"));
     let claims = || [target, host].into_iter().flatten().map(without_port);
-    if claims().any(|name| name.contains(['@', '/', '\\', ',', ' ', '\t', '?', '#'])) {
+    if !claims().all(is_host) {
         return bad("the request's Host is not a host and a port");
     }
     if claims().zip(claims().skip(1)).any(|(a, b)| !is_same(a, b)) {
@@ -84,6 +84,12 @@ pub(super) fn admit_head(link: &Link, head: &Head) -> Result<(), Objection> {
         return Err(Objection(StatusCode::MISDIRECTED_REQUEST, reason));
     }
     Ok(())
+}
+
+fn is_host(name: &str) -> bool {
+    let is_bracketed = name.starts_with('[') && name.ends_with(']');
+    !name.contains(['@', '/', '\\', ',', ' ', '\t', '?', '#'])
+        && (is_bracketed || !name.contains([':', '%']))
 }
 
 fn without_port(authority: &str) -> &str {

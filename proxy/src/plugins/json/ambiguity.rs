@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use memchr::memchr;
 
-use super::{BYTE_ORDER_MARK, Cursor, Json, Malformed, Shape};
+use super::{BYTE_ORDER_MARK, Cursor, Json, Malformed, Shape, unescape};
 
 /// How much of a document must be beyond doubt.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +36,26 @@ pub(in crate::plugins) fn ambiguity(
     } else {
         has_unknown_escape(document).then_some("its JSON has an unknown escape")
     }
+}
+
+/// The whole of `document`, with its escapes decoded as JSON5 decodes them.
+pub(in crate::plugins) fn loosely_unescaped(mut document: &[u8]) -> String {
+    let mut strict = Vec::with_capacity(document.len());
+    while let Some(backslash) = memchr(b'\\', document) {
+        strict.extend(&document[..backslash]);
+        let (escape, rest): (&[u8], _) = match &document[backslash + 1..] {
+            [b'x', rest @ ..] => (br"\u00", rest),
+            [b'\r', b'\n', rest @ ..] | [b'\r' | b'\n', rest @ ..] => (b"", rest),
+            [b'\\' | b'b' | b'f' | b'n' | b'r' | b't' | b'u', rest @ ..] => {
+                (&document[backslash..][..2], rest)
+            }
+            rest => (b"", rest),
+        };
+        strict.extend(escape);
+        document = rest;
+    }
+    strict.extend(document);
+    unescape(&strict, strict.len() * 3).into_owned()
 }
 
 struct Walk<'a> {

@@ -11,7 +11,7 @@ mod stencil;
 mod tests;
 mod value;
 
-pub(super) use ambiguity::{Reach, ambiguity};
+pub(super) use ambiguity::{Reach, ambiguity, loosely_unescaped};
 pub(super) use cursor::{Cursor, Malformed};
 pub(super) use stencil::Stencil;
 pub(super) use value::{Json, unescape};

@@ -1,5 +1,6 @@
 //! What an MCP request must leave no doubt about, while a plugin enforces.
 
+use super::mirrors;
 use super::request::decode;
 use super::uri::is_cut;
 use super::wire::{Envelope, Envelopes};
@@ -70,6 +71,9 @@ fn check_message(request: &Request<'_>, message: &Envelope<'_>) -> Result<(), &'
     }
     if header("mcp-name").any(|said| said.and_then(decode).as_deref() != Some(&target)) {
         return Err("Mcp-Name disagrees with its body");
+    }
+    if !mirrors::agree(request, params.arguments) {
+        return Err("an Mcp-Param header is none of its arguments");
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod doubts;
 mod endpoints;
+mod mirrors;
 mod request;
 mod uri;
 mod wire;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use flate2::write::GzEncoder;
+use flate2::write::{DeflateEncoder, GzEncoder};
 
 use super::*;
 use crate::limits::Limits;
@@ -275,6 +275,79 @@ async fn a_body_that_plugins_cannot_read_is_refused() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn plain_json_cannot_pass_for_a_compressed_body() {
+    // `{`, a line end and a space are a whole stream of bare deflate, which inflates to one byte.
+    let head = "POST /\ncontent-encoding: deflate";
+    assert_refused(head, DELETE.replacen('{', "{\n ", 1), "cannot inspect it").await;
+    let mut encoder = DeflateEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all("あ is no call".as_bytes()).unwrap();
+    let text = encoder.finish().unwrap();
+    assert_eq!(text[0], b'{');
+    assert_eq!(judge(&request(head, text)).await.0["verdicts"], Value::Null);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_call_cannot_hide_behind_what_lenient_servers_skip() {
+    let long = format!("/*{}*/", "*x".repeat(100_000));
+    for lead in [
+        "/**/",
+        "\u{feff} // a\r\n/*/ { */ # b\n",
+        "//\r",
+        "//\rx\n",
+        ")]}'\n",
+        "\x0b",
+        &long,
+    ] {
+        let body = format!("{lead}{DELETE}");
+        assert_refused("POST /\ncontent-type: text/plain", &body, "malformed").await;
+        assert_refused("POST /\ncontent-encoding: gzip", gzip(&body), "malformed").await;
+    }
+    assert_refused("POST /", " ".repeat(200_000) + DELETE, FORBIDDEN).await;
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_method_cannot_hide_behind_an_unknown_escape() {
+    for (plain, escaped) in [
+        ("tools/call", r"tools\x2fcall"),
+        ("tools/call", r"tools/\call"),
+        ("tools/call", "tools/\\\ncall"),
+        ("method", r"\x6dethod"),
+    ] {
+        assert_refused("POST /", DELETE.replace(plain, escaped), "unknown escape").await;
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_wide_batch_is_refused_whatever_its_first_member() {
+    for first in ["1", "null", "-1", "true"] {
+        let batch = format!("[{first},{DELETE}]");
+        let wide: Vec<u8> = batch.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        assert_refused("POST /", wide, "unknown_coding").await;
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_parameter_in_a_header_must_be_one_of_the_arguments() {
+    let arguments = r#"{"region":"\u0065u","to":{"city":"é","n":42.0,"dry":true},"list":["us"]}"#;
+    let body = call(&format!(r#"{{"name":"a","arguments":{arguments}}}"#));
+    for header in [
+        "region: us",
+        "region: eu\nmcp-param-region: us",
+        "n: 43",
+        "dry: false",
+        "city: =?base64?!?=",
+    ] {
+        assert_refused(&format!("POST /\nMcp-Param-{header}"), &body, "Mcp-Param").await;
+    }
+    let bare = call(r#"{"name":"a"}"#);
+    assert_refused("POST /\nmcp-param-region: eu", bare, "Mcp-Param").await;
+    let agreeing = "POST /\nmcp-param-zone: eu\nmcp-param-city: =?base64?w6k=?=\n\
+        mcp-param-n: 42\nmcp-param-dry: true";
+    let (event, _) = judge(&request(agreeing, body)).await;
+    assert_eq!(event["verdicts"], Value::Null);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn what_is_no_call_or_leaves_no_doubt_passes() {
     let history =
         r#"{"model":"m","messages":[{"input":{"id":1,"ID":2},"text":"method tools/call"}]}"#;
@@ -286,6 +359,8 @@ async fn what_is_no_call_or_leaves_no_doubt_passes() {
         ("POST /\ncontent-type: text/plain; charset=ISO-8859-1", "é"),
         ("POST /v1/chat/completions\nmcp-session-id: s", history),
         ("POST /", &arguments),
+        ("PUT /a.js", "// a\n/* b */ send({method: 'tools/call'})"),
+        ("PUT /a.md", "# The method tools/call"),
     ] {
         let (event, _) = judge(&request(head, body)).await;
         assert_eq!(event["verdicts"], Value::Null, "{body}");

@@ -3,6 +3,8 @@
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
+use crate::pipeline::{Bodies, Lead};
+
 /// Whether a body begins as JSON does in UTF-16 or UTF-32, which servers tell from these bytes alone.
 /// `None` until more of it has come, which is never past [`TELLING`] bytes.
 pub(super) fn is_wide_json(beginning: &[u8]) -> Option<bool> {
@@ -18,7 +20,7 @@ pub(super) fn is_wide_json(beginning: &[u8]) -> Option<bool> {
         }
         let text = beginning.strip_prefix(&*mark).unwrap_or(beginning);
         let fits = |(at, byte): (usize, &u8)| match at % width == low {
-            true => b" \t\r\n{[".contains(byte) || (at >= width && *byte == b'"'),
+            true => b" \t\r\n{[".contains(byte) || (at >= width && VALUE_STARTS.contains(byte)),
             false => *byte == 0,
         };
         match text.iter().enumerate().take(2 * width).all(fits) {
@@ -28,6 +30,31 @@ pub(super) fn is_wide_json(beginning: &[u8]) -> Option<bool> {
         }
     }
     verdict
+}
+
+/// Whether a body that is said to be compressed is JSON as it stands. Compressed bytes may begin as
+/// JSON does, but do not go on to close an object that has a member, with only text between strings.
+pub(super) fn is_bare_json(body: &[u8]) -> bool {
+    if is_wide_json(body) == Some(true) {
+        return true;
+    }
+    let mut lead = Lead::default();
+    let mut bytes = body.iter().copied();
+    if bytes.find_map(|byte| lead.read(&[byte])) != Some(Bodies::Json) {
+        return false;
+    }
+    let (mut is_quoted, mut has_member) = (false, false);
+    while let Some(byte) = bytes.next() {
+        match (is_quoted, byte) {
+            (_, b'"') => is_quoted = !is_quoted,
+            (true, b'\\') => drop(bytes.next()),
+            (false, b':') => has_member = true,
+            (false, b'}') if has_member => return true,
+            (true, _) | (false, b'\t'..=b'\r' | b' '..=b'~') => {}
+            (false, _) => return false,
+        }
+    }
+    false
 }
 
 /// Whether any `Content-Type` names a charset in which a server may not read ASCII as ASCII.
@@ -42,6 +69,9 @@ pub(super) fn has_foreign_charset(headers: &HeaderMap) -> bool {
 
 /// A byte order mark and two characters of UTF-32.
 pub(super) const TELLING: usize = 12;
+
+/// How a key or a batch's first member begins, if that is no object or array.
+const VALUE_STARTS: &[u8] = b"\"-0123456789tfnNI";
 
 /// Older HTTP libraries declare the Latin ones by default.
 const PLAIN: [&str; 7] = [

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 
 use super::coding::{Coding, Decoder};
-use super::text::{TELLING, is_wide_json};
+use super::text::{TELLING, is_bare_json, is_wide_json};
 use super::{Following, Pipe, Side, Stop, Transit, relay};
 use crate::budget::Buffer;
-use crate::pipeline::Bodies;
+use crate::pipeline::{Bodies, Lead};
 use crate::session::Uninspected;
 
 /// Copies a body as it passes, or holds it back if plugins must judge it first.
@@ -16,6 +16,7 @@ pub(super) struct Whole<'a> {
     coding: Coding,
     wanted: Bodies,
     holds: bool,
+    lead: Lead,
     /// What has been read and not written.
     held: Vec<Bytes>,
 }
@@ -42,6 +43,7 @@ impl<'a> Whole<'a> {
             coding,
             wanted,
             holds: transit.settings().pipeline.holds(),
+            lead: Lead::default(),
             held: Vec::new(),
         }
     }
@@ -132,14 +134,15 @@ impl<'a> Whole<'a> {
     }
 
     /// The kind of a body whose bytes `before` this piece did not tell it.
-    fn kind_of(&self, before: &[u8], piece: &[u8]) -> Option<Bodies> {
-        if before.len() >= TELLING || !self.transit.settings().pipeline.enforces() {
+    fn kind_of(&mut self, before: &[u8], piece: &[u8]) -> Option<Bodies> {
+        if !self.transit.settings().pipeline.enforces() {
             return kind_of(piece);
         }
+        let narrow = self.lead.read(piece);
         let beginning: Vec<u8> = before.iter().chain(piece).take(TELLING).copied().collect();
         match is_wide_json(&beginning)? {
             true => Some(Bodies::Json),
-            false => kind_of(before).or_else(|| kind_of(piece)),
+            false => narrow,
         }
     }
 
@@ -157,9 +160,17 @@ impl<'a> Whole<'a> {
         }
     }
 
-    fn decode(&self, body: Bytes, mut kind: Option<Bodies>) -> Copied {
+    fn decode(&mut self, body: Bytes, mut kind: Option<Bodies>) -> Copied {
         if body.is_empty() {
             return Copied::Unwanted;
+        }
+        // Many servers ignore a request's `Content-Encoding`, and JSON can be valid deflate too.
+        if self.coding != Coding::Identity
+            && matches!(self.side, Side::Request)
+            && self.transit.settings().pipeline.enforces()
+            && is_bare_json(&body)
+        {
+            return Copied::Missed(Bodies::Json, Uninspected::Malformed);
         }
         match self.decompress(body, &mut kind) {
             _ if kind > Some(self.wanted) => Copied::Unwanted,
@@ -175,7 +186,7 @@ impl<'a> Whole<'a> {
     }
 
     /// Stops as soon as the body shows itself to be of a `kind` that is not wanted.
-    fn decompress(&self, body: Bytes, kind: &mut Option<Bodies>) -> Result<Bytes, Uninspected> {
+    fn decompress(&mut self, body: Bytes, kind: &mut Option<Bodies>) -> Result<Bytes, Uninspected> {
         let memory = &self.transit.link.shares.memory;
         let limit = self.transit.settings().limits.body;
         let Some(mut decoder) = Decoder::new(self.coding, memory, limit)? else {

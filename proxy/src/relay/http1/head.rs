@@ -57,6 +57,12 @@ pub(super) fn with_plain_target(head: &Bytes) -> Bytes {
     plain.into()
 }
 
+/// Whether a request's target has a `#`. hyper drops what follows, and some servers route by it.
+pub(super) fn has_fragment(head: &[u8]) -> bool {
+    let line = lines(head.trim_ascii_start()).next();
+    line.is_some_and(|line| line.contains(&b'#'))
+}
+
 /// The status of a response that another will follow.
 pub(super) fn interim_status(head: &[u8]) -> Option<&[u8]> {
     let status = head.get("HTTP/1.1 ".len()..)?.get(..3)?;

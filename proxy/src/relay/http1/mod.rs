@@ -126,6 +126,11 @@ fn open<'a>(
     let forwarded = client.passed().min(length);
     let mut bytes = client.take(length);
     if pipeline.enforces() {
+        if head::has_fragment(&bytes) {
+            let reason = "the request's target has a fragment";
+            let objection = Objection(StatusCode::BAD_REQUEST, reason);
+            return Err(Next::Refuse(Refusal::Head(objection)));
+        }
         // Requests would follow that no plugin sees. Without the offer, the server answers in HTTP/1.
         bytes = head::without_h2c(bytes);
     }

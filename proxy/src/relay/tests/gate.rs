@@ -177,6 +177,18 @@ async fn a_forward_listener_dials_nothing_for_a_denied_connect() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn the_origin_of_a_denied_forward_request_is_sent_nothing() {
+    let (rig, _) = enforced();
+    let mut client = rig.proxy_client(&[("h", &[rig.destination()])]);
+    let call = post(r#"{"method":"tools/call","params":{"name":"delete"}}"#);
+    client.send(call.replacen('/', "http://h/", 1)).await;
+    let mut server = rig.accept().await;
+    client.expect("HTTP/1.1 202").await;
+    assert_eq!(rig.end().await, "denied");
+    server.expect_nothing().await;
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn a_forward_tunnel_is_judged_again_with_its_hello() {
     let (rig, warden) = watched(Warden::default(), Mode::Observe);
     let mut client = rig.proxy_client(&[("h", &[rig.destination()])]);
@@ -223,6 +235,10 @@ async fn a_head_that_servers_read_in_two_ways_is_refused_only_while_enforcing() 
         ),
         ("GET / HTTP/1.1\r\nHost: b@h", "not a host"),
         ("GET / HTTP/1.1\r\nHost: h,b", "not a host"),
+        ("GET /a#/../b HTTP/1.1", "fragment"),
+        ("GET / HTTP/1.1\r\nHost: h:x", "not a host"),
+        ("GET / HTTP/1.1\r\nHost: h:1:2", "not a host"),
+        ("GET / HTTP/1.1\r\nHost: %68", "not a host"),
         ("delete / HTTP/1.1", "upper case"),
         (" GET / HTTP/1.1", "malformed"),
         ("GET /\x01 HTTP/1.1", "malformed"),
