@@ -87,7 +87,7 @@ fn the_legacy_sdks_do_too() {
     let (scene, python) = (Scene::create(), Python::legacy());
     let script = agents().join("legacy_servers.py");
     let _servers = python.serve(&scene.network.server, &script, SERVER, &[]);
-    let rules = "[{name: no-way, deny: tool.name == 'slow' || a2a.method.startsWith('message/')}]";
+    let rules = "[{name: no-way, deny: tool.name == 'slow' || a2a.method.startsWith('Send')}]";
     let (container, _weir) = guarded(&scene, &python, rules);
 
     let mut agent = container.command(python.interpreter());
