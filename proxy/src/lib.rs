@@ -19,6 +19,7 @@ mod plugins;
 mod port;
 mod relay;
 mod resolve;
+mod runtime;
 mod session;
 mod sse;
 mod tls;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
-use tokio::runtime::{Builder, LocalOptions};
 
 use super::options::Options;
 use super::signals::Signals;
@@ -13,7 +12,7 @@ use crate::capture::{self, Capture, Host, Target};
 use crate::config::{Config, Registry, Trust};
 use crate::error::Error;
 use crate::explicit::{self, Bound, Explicit};
-use crate::output::{Destination, Log, LogOptions};
+use crate::output::{Destination, Hub, Log, LogOptions, Service};
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Relay};
 use crate::session::{Event, Sink, Workload};
@@ -130,6 +129,11 @@ impl Plan {
                 .clone()
                 .map_or(destination, Destination::File),
         })?;
+        let service = Service::start()?;
+        let events = Arc::new(Hub {
+            log: log.clone(),
+            observers: Vec::new(),
+        });
         let trust = self.injected_certificate().map(str::to_owned);
         let Self {
             targets,
@@ -149,7 +153,7 @@ impl Plan {
             timeouts: config.timeouts,
             limits: config.limits,
             sessions: config.sessions.clone(),
-            events: log.clone(),
+            events: events.clone(),
             threads: options.threads,
             tls: tls.clone(),
         });
@@ -167,7 +171,7 @@ impl Plan {
                 trust: trust.as_deref(),
                 refuses_quic: config.tls.refuses_quic(),
                 enforces,
-                events: log.clone(),
+                events: events.clone(),
                 serve: serve(),
             })
         };
@@ -177,17 +181,18 @@ impl Plan {
         }
         let explicit = listeners.serve(explicit::Settings {
             local,
-            events: log.clone(),
+            events: events.clone(),
             serve: serve(),
         });
         // Loading the programs has just freed five times the memory that Weir needs at rest.
         mimalloc::collect(true);
-        log.emit(Event::Ready);
+        events.emit(Event::Ready);
         Ok(Proxy {
             capture,
             explicit,
             log,
             relay,
+            _service: service,
             drain: config.timeouts.drain,
         })
     }
@@ -199,6 +204,7 @@ pub(super) struct Proxy {
     explicit: Explicit,
     pub(super) log: Arc<Log>,
     relay: Rc<Relay>,
+    _service: Service,
     drain: Duration,
 }
 
@@ -249,11 +255,8 @@ impl Proxy {
 
 /// Runs `work` on a runtime of the calling thread.
 pub(super) fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let runtime = Builder::new_current_thread()
-        .enable_all()
-        .build_local(LocalOptions::default());
-    let runtime =
-        runtime.map_err(|error| Error::new(format!("cannot start a runtime: {error}")))?;
+    let runtime = crate::runtime::local()
+        .map_err(|error| Error::new(format!("cannot start a runtime: {error}")))?;
     runtime.block_on(work)
 }
 

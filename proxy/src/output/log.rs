@@ -1,6 +1,5 @@
 //! The event log. Callers format and queue; a thread of its own does all the waiting.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +9,7 @@ use super::target::{Destination, Target};
 use super::text::Text;
 use super::writer::Writer;
 use crate::error::Error;
-use crate::session::{Event, Sink};
+use crate::session::Event;
 
 /// How and where to log.
 #[derive(Clone, Debug)]
@@ -29,7 +28,7 @@ pub(crate) enum Format {
     Json,
 }
 
-/// A [`Sink`] that writes a line for each event, and drops lines rather than make traffic wait.
+/// Writes a line for each event, and drops lines rather than make traffic wait.
 pub(crate) struct Log {
     encoder: Arc<Encoder>,
     queue: Arc<Queue>,
@@ -59,6 +58,21 @@ impl Log {
         Ok(Arc::new(Self { encoder, queue }))
     }
 
+    /// Queues an event. `json` is its JSON line, less the envelope.
+    pub(super) fn push(&self, event: Event<'_>, json: &[u8]) {
+        let mut text = Vec::new();
+        let line = match &*self.encoder {
+            Encoder::Json(_) => json,
+            Encoder::Text(_) => {
+                self.encoder.encode(event, &mut text);
+                &text
+            }
+        };
+        if !line.is_empty() {
+            self.queue.push(Owner::of(event), line);
+        }
+    }
+
     /// Opens the log file's path again, for when the file has been rotated.
     pub(crate) fn reopen(&self) {
         self.queue.ask_to_reopen();
@@ -68,26 +82,6 @@ impl Log {
     pub(crate) fn close(&self) {
         if !self.queue.close(CLOSE_DEADLINE) {
             tracing::warn!("the log's reader is not keeping up, so the last events are lost");
-        }
-    }
-}
-
-impl Sink for Log {
-    fn emit(&self, event: Event<'_>) {
-        thread_local! {
-            static LINE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-        }
-        let emit = |line: &mut Vec<u8>| {
-            self.encoder.encode(event, line);
-            if !line.is_empty() {
-                self.queue.push(Owner::of(event), line);
-            }
-            line.clear();
-            line.shrink_to(KEPT_LINE_BYTES);
-        };
-        // The buffer is gone if an exchange is dropped while its thread is ending.
-        if LINE.try_with(|line| emit(&mut line.borrow_mut())).is_err() {
-            emit(&mut Vec::new());
         }
     }
 }
@@ -126,5 +120,3 @@ impl Encoder {
 const QUEUE_BYTES: usize = 8 << 20;
 /// With the default `timeouts.drain`, inside the 10 s that Docker gives before SIGKILL.
 const CLOSE_DEADLINE: Duration = Duration::from_secs(3);
-/// Enough for any line without content.
-const KEPT_LINE_BYTES: usize = 16 << 10;

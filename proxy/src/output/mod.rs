@@ -1,9 +1,12 @@
 //! Where events go once they have happened.
 
 mod escape;
+mod http;
+mod hub;
 mod json;
 mod log;
 mod queue;
+mod service;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -11,7 +14,9 @@ mod text;
 mod writer;
 
 pub(crate) use escape::Escaped;
+pub(crate) use hub::Hub;
 pub(crate) use log::{Format, Log, LogOptions};
+pub(crate) use service::Service;
 pub(crate) use target::Destination;
 
 /// An event as the JSON log has it, less the envelope.

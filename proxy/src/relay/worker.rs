@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::sleep;
@@ -16,6 +15,7 @@ use super::link::Link;
 use super::{Settings, Shares, connection, forward};
 use crate::budget::Lease;
 use crate::net::{Accepted, Route};
+use crate::runtime;
 
 /// The connections of one thread.
 pub(super) struct Worker {
@@ -119,24 +119,12 @@ impl Handle {
     pub(super) fn thread(settings: Arc<Settings>) -> io::Result<Self> {
         // Unbounded in type only: each connection in it holds a place that was admitted.
         let (orders, mut inbox) = mpsc::unbounded_channel();
-        let (report, started) = std::sync::mpsc::channel();
-        let thread = std::thread::Builder::new().name("weir-relay".to_owned());
-        thread.spawn(move || {
-            let runtime = Builder::new_current_thread()
-                .enable_all()
-                .build_local(LocalOptions::default());
-            match runtime {
-                Err(error) => drop(report.send(Err(error))),
-                Ok(runtime) => runtime.block_on(async {
-                    drop(report.send(Ok(())));
-                    let worker = Worker::new(settings);
-                    while let Some(order) = inbox.recv().await {
-                        worker.obey(order);
-                    }
-                }),
+        runtime::spawn("weir-relay", async move || {
+            let worker = Worker::new(settings);
+            while let Some(order) = inbox.recv().await {
+                worker.obey(order);
             }
         })?;
-        started.recv().map_err(io::Error::other)??;
         Ok(Self::Thread(orders))
     }
 

@@ -10,20 +10,20 @@ use serde_json::Value;
 
 use super::*;
 use crate::output::queue::{Batch, Owner, Queue};
-use crate::output::{Destination, Format, Log, LogOptions};
+use crate::output::{Destination, Format, Hub, Log, LogOptions};
 use crate::session::{Event, Sink};
 
 #[test]
 fn events_of_many_threads_are_numbered_in_the_order_written() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("log");
-    let log = open(&path);
+    let hub = open(&path);
     thread::scope(|scope| {
         for _ in 0..4 {
-            scope.spawn(|| (0..500).for_each(|_| log.emit(Event::Request(&call(None)))));
+            scope.spawn(|| (0..500).for_each(|_| hub.emit(Event::Request(&call(None)))));
         }
     });
-    log.close();
+    hub.log.close();
     assert_eq!(sequence(&read(&path)), Vec::from_iter(1..=2000));
 }
 
@@ -34,9 +34,9 @@ fn a_file_is_private_and_appended_to_even_after_half_a_line() {
     fs::write(&old, "whole\nhal").unwrap();
     fs::set_permissions(&old, fs::Permissions::from_mode(0o644)).unwrap();
     for (path, start) in [(&new, "{\"v\":1,"), (&old, "whole\nhal\n{\"v\":1,")] {
-        let log = open(path);
-        log.emit(Event::Ready);
-        log.close();
+        let hub = open(path);
+        hub.emit(Event::Ready);
+        hub.log.close();
         assert!(fs::read_to_string(path).unwrap().starts_with(start));
         assert_eq!(
             fs::metadata(path).unwrap().permissions().mode() & 0o777,
@@ -50,17 +50,17 @@ fn a_file_that_cannot_be_reopened_is_kept() {
     let directory = tempfile::tempdir().unwrap();
     let (before, after) = (directory.path().join("a"), directory.path().join("b"));
     fs::create_dir(&before).unwrap();
-    let log = open(&before.join("log"));
+    let hub = open(&before.join("log"));
     fs::rename(&before, &after).unwrap();
-    log.reopen();
-    log.emit(Event::Ready);
-    log.close();
+    hub.log.reopen();
+    hub.emit(Event::Ready);
+    hub.log.close();
     assert_eq!(read(&after.join("log"))[0]["type"], "ready");
 }
 
 #[test]
 fn a_flood_into_a_blocked_pipe_costs_a_neighbour_nothing_and_is_counted() {
-    let (log, pipe) = open_pipe();
+    let (hub, pipe) = open_pipe();
     let flood = Call {
         path: "x".repeat(20_000),
         ..call(None)
@@ -69,9 +69,9 @@ fn a_flood_into_a_blocked_pipe_costs_a_neighbour_nothing_and_is_counted() {
         exchange: 8,
         ..call(None)
     };
-    (0..1000).for_each(|_| log.emit(Event::Request(&flood)));
-    (0..100).for_each(|_| log.emit(Event::Request(&neighbour)));
-    log.emit(Event::Detached(&flood.peers.workload, "ended"));
+    (0..1000).for_each(|_| hub.emit(Event::Request(&flood)));
+    (0..100).for_each(|_| hub.emit(Event::Request(&neighbour)));
+    hub.emit(Event::Detached(&flood.peers.workload, "ended"));
 
     // No event follows, and the log stays open: the count must come by itself.
     let (mut lines, mut events, mut accounted) = (pipe.lines(), Vec::new(), 0);
@@ -95,9 +95,9 @@ fn a_flood_into_a_blocked_pipe_costs_a_neighbour_nothing_and_is_counted() {
 
 #[test]
 fn closing_gives_up_on_a_blocked_pipe_and_leaves_whole_lines() {
-    let (log, mut pipe) = open_pipe();
-    (0..5000).for_each(|_| log.emit(Event::Request(&call(None))));
-    log.close();
+    let (hub, mut pipe) = open_pipe();
+    (0..5000).for_each(|_| hub.emit(Event::Request(&call(None))));
+    hub.log.close();
     let held = pipe.fill_buf().unwrap();
     assert!(held.ends_with(b"}\n") && held.len() < 5000 * 300);
 }
@@ -112,17 +112,20 @@ fn the_queue_is_bounded_in_bytes() {
     }
 }
 
-fn open(path: &Path) -> Arc<Log> {
+fn open(path: &Path) -> Hub {
     let destination = Destination::File(path.to_owned());
-    Log::open(LogOptions {
+    let log = Log::open(LogOptions {
         format: Format::Json,
         destination,
-    })
-    .unwrap()
+    });
+    Hub {
+        log: log.unwrap(),
+        observers: Vec::new(),
+    }
 }
 
 /// The reader's buffer is large enough to take all that the pipe holds in one read.
-fn open_pipe() -> (Arc<Log>, BufReader<File>) {
+fn open_pipe() -> (Hub, BufReader<File>) {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("pipe");
     nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
