@@ -15,6 +15,7 @@ from a2a.client import ClientConfig, create_client
 from a2a.helpers import new_text_message
 from a2a.types import Role, SendMessageRequest
 from anthropic import AsyncAnthropic
+from google import genai
 from mcp import Client
 from mcp.client.sse import sse_client
 from mcp.types import ElicitResult
@@ -93,11 +94,7 @@ async def model(api: str, create: Callable[..., Awaitable], text_of: Callable[[J
                     got.append("<heard>")
                     await asyncio.to_thread(fetch, f"/heard/{handshake}")
 
-    for stream in (False, True):
-        way = f"{api} {'sse' if stream else 'json'}"
-        await attempt(way, "model", partial(ask, stream, "forbidden-model", "add"))
-        await attempt(way, "proposal", partial(ask, stream, MODEL, "delete_repo"))
-        await attempt(way, "next", partial(ask, stream, MODEL, "add"))
+    await attempt_model(api, ask)
 
 
 async def models(openai: AsyncOpenAI, anthropic: AsyncAnthropic) -> None:
@@ -116,6 +113,35 @@ async def models(openai: AsyncOpenAI, anthropic: AsyncAnthropic) -> None:
     await model("chat", chat, lambda event: event["choices"][0]["delta"].get("content"))
     await model("responses", responses, lambda event: event["delta"] if "output_text.delta" in event["type"] else None)
     await model("messages", messages, lambda event: event.get("delta", {}).get("text"))
+
+
+async def gemini() -> None:
+    async def ask(stream: bool, name: str, tool: str, got: list[str]) -> None:
+        handshake = uuid.uuid4().hex
+        config = {
+            "tools": [{"function_declarations": [{"name": tool}]}],
+            "http_options": {"headers": {"x-handshake": handshake}},
+        }
+        if not stream:
+            got.append((await client.generate_content(model=name, contents=QUESTION, config=config)).model_dump_json())
+            return
+        async for reply in await client.generate_content_stream(model=name, contents=QUESTION, config=config):
+            got.append(reply.model_dump_json())
+            if reply.parts[0].text == ANSWER:
+                got.append("<heard>")
+                await asyncio.to_thread(fetch, f"/heard/{handshake}")
+
+    async with genai.Client(api_key=API_KEY, http_options={"base_url": URL}).aio as connection:
+        client = connection.models
+        await attempt_model("gemini", ask)
+
+
+async def attempt_model(api: str, ask: Callable[[bool, str, str, list[str]], Awaitable[None]]) -> None:
+    for stream in (False, True):
+        way = f"{api} {'sse' if stream else 'json'}"
+        await attempt(way, "model", partial(ask, stream, "forbidden-model", "add"))
+        await attempt(way, "proposal", partial(ask, stream, MODEL, "delete_repo"))
+        await attempt(way, "next", partial(ask, stream, MODEL, "add"))
 
 
 def fetch(path: str) -> str:
@@ -137,6 +163,7 @@ async def main() -> None:
         AsyncAnthropic(base_url=URL, api_key=API_KEY) as anthropic,
     ):
         await models(openai, anthropic)
+    await gemini()
     print(json.dumps({"arrived": json.loads(fetch("/arrived"))}))
 
 

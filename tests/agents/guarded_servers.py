@@ -16,7 +16,7 @@ import llm_messages
 import llm_responses
 import servers
 from llm_server import frame
-from script import TOOL_ARGUMENT_CHUNKS, TOOL_NAME, Json
+from script import ANSWER, TOOL_ARGUMENT_CHUNKS, TOOL_NAME, Json
 from serve import serve
 
 arrived = bytearray()
@@ -67,6 +67,25 @@ def _model(path: str, api, join: Callable[[list, list], list]) -> Route:
     return Route(path, endpoint, methods=["POST"])
 
 
+async def _gemini(request: Request) -> Response:
+    """Gemini gives a call in one piece, so it waits before that."""
+    name = (await request.json())["tools"][0]["functionDeclarations"][0]["name"]
+    text = {"text": ANSWER}
+    call = {"functionCall": {"name": name, "args": json.loads("".join(TOOL_ARGUMENT_CHUNKS))}}
+
+    def reply(*parts: Json, **more: str) -> Json:
+        return {"candidates": [{"content": {"role": "model", "parts": parts}, **more}]}
+
+    async def frames() -> AsyncIterator[str]:
+        yield frame(reply(text))
+        await heard[request.headers["x-handshake"]].wait()
+        yield frame(reply(call, finishReason="STOP"))
+
+    if request.path_params["call"].endswith(":streamGenerateContent"):
+        return StreamingResponse(frames(), media_type="text/event-stream")
+    return JSONResponse(reply(text, call, finishReason="STOP"))
+
+
 async def _hear(request: Request) -> Response:
     heard[request.path_params["handshake"]].set()
     return Response()
@@ -80,7 +99,7 @@ def _recording(app: ASGIApp) -> ASGIApp:
     async def record(scope: Scope, receive: Receive, send: Send) -> None:
         async def recorded() -> Message:
             message = await receive()
-            arrived.extend(message.get("body", b""))
+            arrived.extend(scope.get("raw_path", b"") + message.get("body", b""))
             return message
 
         await app(scope, recorded, send)
@@ -94,6 +113,7 @@ def build_app(host: str, public_url: str) -> Starlette:
         _model("/v1/chat/completions", llm_chat, _chat),
         _model("/v1/responses", llm_responses, _responses),
         _model("/v1/messages", llm_messages, _messages),
+        Route("/{version}/models/{call}", _gemini, methods=["POST"]),
         Route("/heard/{handshake}", _hear),
         Route("/arrived", _arrived),
     ]

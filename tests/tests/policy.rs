@@ -28,7 +28,7 @@ fn every_sdk_names_the_rule_and_goes_on_working() {
         "{arrived}"
     );
 
-    assert_eq!(attempts.len(), 46);
+    assert_eq!(attempts.len(), 52);
     let mut expected: Vec<_> = attempts.iter().filter_map(check).collect();
     assert!(weir.stop().success(), "{}", weir.diagnostics());
     let log = weir.log();
