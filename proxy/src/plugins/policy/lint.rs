@@ -106,6 +106,9 @@ pub(super) fn comparison(
         (Kind::Bool, ..) => "true or false",
         (.., None) => "a string",
         (.., Some(text)) if is_whole => return form(variable, text),
+        (Kind::A2aMethod, _, Some(text)) if text.contains('/') => {
+            "a name of A2A 1.0, such as \"SendMessage\""
+        }
         (.., Some(_)) => return Ok(()),
     };
     Err(

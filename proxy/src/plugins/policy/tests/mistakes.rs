@@ -84,6 +84,7 @@ fn a_value_in_a_form_that_its_variable_never_has_is_refused() {
         ("destination.sni == 'a.test.'", "one name or address"),
         ("destination.verified_name == '*.a.test'", "endsWith"),
         ("a2a.method == 'message/send'", "write \"SendMessage\""),
+        ("a2a.method.startsWith('message/')", "a name of A2A 1.0"),
         ("a2a.state == 'cancelled'", "did you mean `canceled`?"),
         ("cidr('10.0.0.1/8').containsIP('')", "write `10.0.0.0/8`"),
         ("cidr('a.test').containsIP('')", "one address or network"),
