@@ -8,7 +8,9 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use crate::session::{Call, Closed, Event, Outcome, Peers, Protocol, Ruling, Totals, Workload};
+use crate::session::{
+    Call, Closed, Event, Outcome, Peers, Protocol, Reloaded, Ruling, Totals, Workload,
+};
 
 /// Appends `,"key":value` for each pair, leaving out values that are `None`.
 macro_rules! fields {
@@ -70,6 +72,17 @@ pub(super) fn encode(event: Event<'_>, time: SystemTime, line: &mut Vec<u8>) {
             "totals": totals,
             "sessions_evicted": evicted.sessions,
             "events_evicted": evicted.events,
+        ),
+        Event::Reload(Reloaded::Applied { needs_restart }) => fields!(line,
+            "type": Name("reload"),
+            "outcome": Name("applied"),
+            "needs_restart": needs_restart,
+        ),
+        Event::Reload(Reloaded::Rejected { reason, help }) => fields!(line,
+            "type": Name("reload"),
+            "outcome": Name("rejected"),
+            "reason": reason,
+            "help": help,
         ),
         Event::Dropped(count) => fields!(line, "type": Name("dropped"), "count": count),
     }

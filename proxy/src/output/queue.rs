@@ -162,6 +162,7 @@ impl Owner {
             | Event::Detached(..)
             | Event::Uncovered(..)
             | Event::WorkloadTotals(..)
+            | Event::Reload(_)
             | Event::Dropped(_) => return Self(0),
         };
         Self(std::ptr::from_ref(&*peers.workload).addr())

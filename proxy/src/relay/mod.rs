@@ -76,6 +76,11 @@ impl Relay {
         })
     }
 
+    /// What an exchange that began now would run with. A reload replaces it, so do not keep it.
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.settings.clone()
+    }
+
     /// Takes over a connection. Whatever happens to it, one `connection` event follows.
     pub(crate) fn serve(&self, accepted: Accepted) {
         let shares = self.shares_of(&accepted.peers.workload, accepted.peers.direction);

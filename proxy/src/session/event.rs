@@ -32,6 +32,8 @@ pub(crate) enum Event<'a> {
     SessionEnded(&'a Workload, &'a str, Retired, &'a Totals),
     /// A workload will have no more calls.
     WorkloadTotals(&'a Workload, &'a Totals, Evicted),
+    /// The config has been read again.
+    Reload(&'a Reloaded),
     /// The log lost this many events.
     Dropped(u64),
 }
@@ -44,6 +46,18 @@ pub(crate) trait Sink: Send + Sync {
 
 /// A shared [`Sink`].
 pub(crate) type Events = Arc<dyn Sink>;
+
+/// What came of reading the config again.
+#[derive(Debug)]
+pub(crate) enum Reloaded {
+    /// It serves from now on, but for these keys, which keep their values.
+    Applied { needs_restart: Vec<String> },
+    /// The old one goes on serving.
+    Rejected {
+        reason: String,
+        help: Option<String>,
+    },
+}
 
 /// A cgroup that Weir captures.
 #[derive(Clone, Debug, Default)]

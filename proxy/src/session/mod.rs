@@ -31,8 +31,8 @@ pub(crate) use clues::{Clues, Digest, Name, Proposal, Said, ToolResult, ToolUse}
 pub(crate) use content::Content;
 pub use event::End;
 pub(crate) use event::{
-    Action, Call, Carried, Closed, Direction, Event, Events, Outcome, Peers, Retired, Ruling,
-    Shape, Sink, Uninspected, Workload,
+    Action, Call, Carried, Closed, Direction, Event, Events, Outcome, Peers, Reloaded, Retired,
+    Ruling, Shape, Sink, Uninspected, Workload,
 };
 pub(crate) use inbound::Progress;
 pub(crate) use protocol::Scalar;

@@ -4,7 +4,7 @@ use super::row::{Row, Style, brief};
 use super::units;
 use crate::session::{
     A2a, Action, Attribution, Call, Carried, Closed, Content, End, Event, Failure, Inference, Mcp,
-    Outcome, Peers, Protocol, Ruling, Totals, Usage,
+    Outcome, Peers, Protocol, Reloaded, Ruling, Totals, Usage,
 };
 
 impl<'a> Row<'a> {
@@ -14,6 +14,12 @@ impl<'a> Row<'a> {
             Event::Attached(to, why) => Self::notice(&to.name, "attached", why, Style::Good),
             Event::Detached(from, why) => Self::notice(&from.name, "detached", why, Style::Plain),
             Event::Uncovered(of, why) => Self::notice(&of.name, "uncovered", why, Style::Warning),
+            Event::Reload(Reloaded::Applied { .. }) => {
+                Self::notice("weir", "reload", "applied", Style::Good)
+            }
+            Event::Reload(Reloaded::Rejected { reason, .. }) => {
+                Self::notice("weir", "reload", reason, Style::Warning)
+            }
             Event::Dropped(count) => {
                 let lost = format!("{} that the log could not take", plural(count, "event"));
                 Self::notice("weir", "dropped", &lost, Style::Warning)
