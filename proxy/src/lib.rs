@@ -23,6 +23,7 @@ mod runtime;
 mod session;
 mod sse;
 mod tls;
+mod view;
 
 pub use app::Weir;
 

@@ -1,7 +1,7 @@
 //! The event log. Callers format and queue; a thread of its own does all the waiting.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::json;
 use super::queue::{Owner, Queue};
@@ -10,6 +10,7 @@ use super::text::Text;
 use super::writer::Writer;
 use crate::error::Error;
 use crate::session::Event;
+use crate::view::Record;
 
 /// How and where to log.
 #[derive(Clone, Debug)]
@@ -30,7 +31,6 @@ pub(crate) enum Format {
 
 /// Writes a line for each event, and drops lines rather than make traffic wait.
 pub(crate) struct Log {
-    encoder: Arc<Encoder>,
     queue: Arc<Queue>,
 }
 
@@ -42,12 +42,12 @@ impl Log {
                 "give --log-file the path of a file, in a directory that exists and is writable",
             )
         })?;
-        let encoder = Arc::new(match options.format {
+        let encoder = match options.format {
             Format::Text => Encoder::Text(Text::new(target.takes_colour())),
             Format::Json => Encoder::Json(json::Envelope::new()),
-        });
+        };
         let queue = Arc::new(Queue::new(QUEUE_BYTES));
-        let writer = Writer::new(queue.clone(), encoder.clone(), target);
+        let writer = Writer::new(queue.clone(), encoder, target);
         std::thread::Builder::new()
             .name("weir-log".to_owned())
             .spawn(|| writer.run())
@@ -55,22 +55,12 @@ impl Log {
                 Error::new(format!("cannot start the log's thread: {error}"))
                     .help("raise the limit on processes")
             })?;
-        Ok(Arc::new(Self { encoder, queue }))
+        Ok(Arc::new(Self { queue }))
     }
 
     /// Queues an event. `json` is its JSON line, less the envelope.
     pub(super) fn push(&self, event: Event<'_>, json: &[u8]) {
-        let mut text = Vec::new();
-        let line = match &*self.encoder {
-            Encoder::Json(_) => json,
-            Encoder::Text(_) => {
-                self.encoder.encode(event, &mut text);
-                &text
-            }
-        };
-        if !line.is_empty() {
-            self.queue.push(Owner::of(event), line);
-        }
+        self.queue.push(Owner::of(event), json);
     }
 
     /// Opens the log file's path again, for when the file has been rotated.
@@ -92,25 +82,26 @@ impl Drop for Log {
     }
 }
 
-/// Makes lines in two steps, because only the writer knows which of them are lost.
+/// Finishes lines on the log's thread, since only the writer knows which of them are lost.
 pub(super) enum Encoder {
     Text(Text),
     Json(json::Envelope),
 }
 
 impl Encoder {
-    /// Appends all of an event's line but its start.
-    pub(super) fn encode(&self, event: Event<'_>, line: &mut Vec<u8>) {
+    /// Appends the line that is written in this position, if the event is to have one.
+    pub(super) fn finish(&mut self, sequence: u64, queued: &[u8], line: &mut Vec<u8>) {
         match self {
-            Self::Text(text) => text.encode(event, SystemTime::now(), line),
-            Self::Json(_) => json::encode(event, SystemTime::now(), line),
-        }
-    }
-
-    /// Appends the start of the line that is written in this position.
-    pub(super) fn begin(&self, sequence: u64, line: &mut Vec<u8>) {
-        if let Self::Json(envelope) = self {
-            envelope.begin(sequence, line);
+            Self::Json(envelope) => {
+                envelope.begin(sequence, line);
+                line.extend_from_slice(queued);
+            }
+            Self::Text(text) => {
+                let json = [br#"{"v":1"#, queued].concat();
+                if let Some(record) = str::from_utf8(&json).ok().and_then(Record::parse) {
+                    text.render(&record, line);
+                }
+            }
         }
     }
 }

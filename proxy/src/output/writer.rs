@@ -1,8 +1,9 @@
 //! The log's thread. It numbers lines as it writes them, and accounts for those that it cannot.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use super::json;
 use super::log::Encoder;
 use super::queue::{Batch, Queue};
 use super::target::Target;
@@ -10,10 +11,12 @@ use crate::session::Event;
 
 pub(super) struct Writer {
     queue: Arc<Queue>,
-    encoder: Arc<Encoder>,
+    encoder: Encoder,
     target: Target,
     /// The lines of the next write.
     chunk: Vec<u8>,
+    /// The line that was too long for it, and begins the write after.
+    held_over: Vec<u8>,
     written: u64,
     /// Events that are lost, and that no `dropped` event has counted yet.
     lost: u64,
@@ -21,12 +24,13 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(queue: Arc<Queue>, encoder: Arc<Encoder>, target: Target) -> Self {
+    pub(super) fn new(queue: Arc<Queue>, encoder: Encoder, target: Target) -> Self {
         Self {
             queue,
             encoder,
             target,
             chunk: Vec::new(),
+            held_over: Vec::new(),
             written: 0,
             lost: 0,
             last_failure: None,
@@ -72,7 +76,7 @@ impl Writer {
     fn catch_up(&mut self) -> bool {
         if self.lost > 0 {
             let mut line = Vec::new();
-            self.encoder.encode(Event::Dropped(self.lost), &mut line);
+            json::encode(Event::Dropped(self.lost), SystemTime::now(), &mut line);
             if self.write(&line) == 0 {
                 self.lost = 0;
             }
@@ -88,10 +92,11 @@ impl Writer {
                 let written = count_lines(&self.chunk[..failure.taken]);
                 self.written += written;
                 self.report(&failure.error);
-                return count - written + count_lines(rest);
+                let held_over = count_lines(&std::mem::take(&mut self.held_over));
+                return count - written + held_over + count_lines(rest);
             }
             self.written += count;
-            if rest.is_empty() {
+            if rest.is_empty() && self.held_over.is_empty() {
                 return 0;
             }
             lines = rest;
@@ -103,18 +108,19 @@ impl Writer {
         let size = self.target.chunk_size();
         self.chunk.clear();
         self.chunk.shrink_to(2 * size);
-        let mut count = 0;
+        self.chunk.append(&mut self.held_over);
+        let mut count = u64::from(!self.chunk.is_empty());
         while let Some(end) = memchr::memchr(b'\n', lines) {
+            let (line, rest) = lines.split_at(end + 1);
+            lines = rest;
             let before = self.chunk.len();
-            self.encoder
-                .begin(self.written + count + 1, &mut self.chunk);
-            if count > 0 && self.chunk.len() + end >= size {
-                self.chunk.truncate(before);
+            let sequence = self.written + count + 1;
+            self.encoder.finish(sequence, line, &mut self.chunk);
+            if count > 0 && self.chunk.len() > size {
+                self.held_over = self.chunk.split_off(before);
                 break;
             }
-            let (line, rest) = lines.split_at(end + 1);
-            self.chunk.extend_from_slice(line);
-            (count, lines) = (count + 1, rest);
+            count += u64::from(self.chunk.len() > before);
         }
         (count, lines)
     }

@@ -13,18 +13,25 @@ pub(crate) struct Totals {
 
 impl Totals {
     pub(super) fn count(&mut self, call: &Call, outcome: &Outcome) {
-        self.calls += 1;
-        self.errors += u64::from(has_failed(call, outcome));
-        if let Some(Protocol::Inference(inference)) = &call.protocol
-            && let Some(usage) = inference.usage
-        {
-            self.spend(inference.model().unwrap_or(OTHER), usage);
+        let (model, usage) = match &call.protocol {
+            Some(Protocol::Inference(inference)) => (inference.model(), inference.usage),
+            _ => (None, None),
+        };
+        self.add(has_failed(call, outcome), model, usage);
+    }
+
+    /// Counts one exchange. The counts that it adds to may have been read from a file.
+    pub(crate) fn add(&mut self, has_failed: bool, model: Option<&str>, usage: Option<Usage>) {
+        self.calls = self.calls.saturating_add(1);
+        self.errors = self.errors.saturating_add(has_failed.into());
+        if let Some(usage) = usage {
+            self.spend(model.unwrap_or(OTHER), usage);
         }
     }
 
-    pub(super) fn absorb(&mut self, other: &Self) {
-        self.calls += other.calls;
-        self.errors += other.errors;
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.errors = self.errors.saturating_add(other.errors);
         for (model, usage) in &other.tokens {
             self.spend(model, *usage);
         }

@@ -4,6 +4,7 @@ use crate::session::{
     A2a, Action, Attribution, Carried, Closed, Content, End, Event, Failure, Inference, Retired,
     Ruling, Totals, Usage,
 };
+use crate::view::Record;
 
 #[test]
 fn lines_are_aligned() {
@@ -189,10 +190,10 @@ fn help_is_shown_once_for_each_host_and_workload() {
         container: None,
     });
     elsewhere.destination = "192.0.2.9:443".parse().unwrap();
-    let text = Text::new(false);
-    let line = |peers: &Peers, closed: &Closed| {
+    let mut text = Text::new(false);
+    let mut line = |peers: &Peers, closed: &Closed| {
         let mut line = Vec::new();
-        text.encode(Event::Connection(peers, closed), time(), &mut line);
+        text.render(&record(Event::Connection(peers, closed)), &mut line);
         String::from_utf8(line).unwrap()
     };
     let rejected = |host: Option<&str>, help: Option<&str>| Closed {
@@ -234,9 +235,15 @@ fn help_is_shown_once_for_each_host_and_workload() {
 }
 
 fn render(colour: bool, events: &[Event<'_>]) -> String {
-    let (text, mut lines) = (Text::new(colour), Vec::new());
+    let (mut text, mut lines) = (Text::new(colour), Vec::new());
     for event in events {
-        text.encode(*event, time(), &mut lines);
+        text.render(&record(*event), &mut lines);
     }
     String::from_utf8(lines).unwrap()
+}
+
+fn record(event: Event<'_>) -> Record {
+    let mut line = br#"{"v":1"#.to_vec();
+    crate::output::json::encode(event, time(), &mut line);
+    Record::parse(str::from_utf8(&line).unwrap()).unwrap()
 }

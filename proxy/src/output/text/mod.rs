@@ -3,54 +3,49 @@
 mod describe;
 mod repeats;
 mod row;
-mod units;
-
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::SystemTime;
 
 use repeats::Repeats;
-use row::{Line, Row, Style};
+use row::{Line, Row};
 
-use crate::session::Event;
+use crate::view::{Record, Style, label, units};
 
-pub(super) struct Text {
+pub(crate) struct Text {
     colour: bool,
     /// The longest name so far. Workloads are attached before they talk, so it settles early.
-    workload_width: AtomicUsize,
+    workload_width: usize,
     /// Zero until there is a session other than a workload's own.
-    session_width: AtomicUsize,
+    session_width: usize,
     repeats: Repeats,
 }
 
 impl Text {
-    pub(super) fn new(colour: bool) -> Self {
+    pub(crate) fn new(colour: bool) -> Self {
         Self {
             colour,
-            workload_width: AtomicUsize::new("weir".len()),
-            session_width: AtomicUsize::new(0),
+            workload_width: "weir".len(),
+            session_width: 0,
             repeats: Repeats::default(),
         }
     }
 
     /// Appends a line, unless it would only repeat advice.
-    pub(super) fn encode(&self, event: Event<'_>, time: SystemTime, output: &mut Vec<u8>) {
-        if self.repeats.is_repeat(event) {
+    pub(crate) fn render(&mut self, record: &Record, output: &mut Vec<u8>) {
+        if self.repeats.is_repeat(record) {
             return;
         }
-        let row = Row::of(event);
+        let row = Row::of(record);
         let width = row.workload.chars().count().min(MAX_WORKLOAD_WIDTH);
-        let width = width.max(self.workload_width.fetch_max(width, Relaxed));
-        let time = humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string();
+        self.workload_width = self.workload_width.max(width);
+        let session = label(row.session);
+        self.session_width = self.session_width.max(session.chars().count());
+        let time = record.time.map_or_else(|| "?".to_owned(), units::clock);
         let exchange = row.exchange.map(|number| format!("#{number}"));
 
         let mut line = Line::new(output, self.colour);
-        line.cell(&time["1970-01-01T".len()..time.len() - 1], 12, Style::Dim);
-        line.cell(row.workload, width, Style::Plain);
-        let session = label(row.session);
-        let width = session.chars().count();
-        let width = width.max(self.session_width.fetch_max(width, Relaxed));
-        if width > 0 {
-            line.cell(&session, width, Style::Plain);
+        line.cell(&time, 12, Style::Dim);
+        line.cell(row.workload, self.workload_width, Style::Plain);
+        if self.session_width > 0 {
+            line.cell(&session, self.session_width, Style::Plain);
         }
         line.cell(&exchange.unwrap_or_default(), 4, Style::Dim);
         line.cell(&format!("{} {}", row.mark, row.kind), 11, row.kind_style);
@@ -72,16 +67,4 @@ impl Text {
     }
 }
 
-/// A long id loses its middle, since ids may differ at either end alone.
-fn label(session: &str) -> String {
-    let session = session.strip_prefix("weir-").unwrap_or(session);
-    let Some(excess @ 1..) = session.chars().count().checked_sub(MAX_SESSION_WIDTH) else {
-        return session.to_owned();
-    };
-    let start = session.chars().take(MAX_SESSION_WIDTH / 2);
-    let end = session.chars().skip(MAX_SESSION_WIDTH / 2 + excess + 1);
-    start.chain(['…']).chain(end).collect()
-}
-
-const MAX_SESSION_WIDTH: usize = 19;
 const MAX_WORKLOAD_WIDTH: usize = 32;

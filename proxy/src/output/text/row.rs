@@ -1,6 +1,7 @@
 //! The columns of a line, and how they are laid out.
 
 use crate::output::Escaped;
+use crate::view::{Style, brief};
 
 /// What there is to say about an event. Any part may be untrusted.
 #[derive(Default)]
@@ -10,7 +11,7 @@ pub(super) struct Row<'a> {
     pub(super) session: &'a str,
     pub(super) exchange: Option<u64>,
     pub(super) mark: char,
-    pub(super) kind: &'static str,
+    pub(super) kind: &'a str,
     pub(super) kind_style: Style,
     pub(super) subject: String,
     pub(super) subject_style: Style,
@@ -20,37 +21,6 @@ pub(super) struct Row<'a> {
     pub(super) amount: String,
     pub(super) duration: String,
     pub(super) notes: Vec<(String, Style)>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Style {
-    #[default]
-    Plain,
-    Dim,
-    Bold,
-    Good,
-    Warning,
-    Bad,
-    Mcp,
-    A2a,
-    Inference,
-}
-
-impl Style {
-    /// Only the terminal's own palette, which suits its background.
-    fn code(self) -> Option<&'static str> {
-        Some(match self {
-            Self::Plain => return None,
-            Self::Dim => "\x1b[2m",
-            Self::Bold => "\x1b[1m",
-            Self::Good => "\x1b[32m",
-            Self::Warning => "\x1b[33m",
-            Self::Bad => "\x1b[1;31m",
-            Self::Mcp => "\x1b[36m",
-            Self::A2a => "\x1b[34m",
-            Self::Inference => "\x1b[35m",
-        })
-    }
 }
 
 /// Writes cells at fixed stops. One that is too wide pushes the next along only as far as it must.
@@ -84,7 +54,7 @@ impl<'a> Line<'a> {
 
         let text = Escaped(&brief(text, MAX_CELL)).to_string();
         self.column += padding + text.chars().count();
-        match style.code().filter(|_| self.colour) {
+        match code(style).filter(|_| self.colour) {
             Some(code) => self
                 .output
                 .extend([code, &text, "\x1b[0m"].concat().bytes()),
@@ -97,12 +67,19 @@ impl<'a> Line<'a> {
     }
 }
 
-/// The first characters of `text`, with an ellipsis if there are more.
-pub(super) fn brief(text: &str, characters: usize) -> String {
-    match text.char_indices().nth(characters) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    }
+/// Only the terminal's own palette, which suits its background.
+fn code(style: Style) -> Option<&'static str> {
+    Some(match style {
+        Style::Plain => return None,
+        Style::Dim => "\x1b[2m",
+        Style::Bold => "\x1b[1m",
+        Style::Good => "\x1b[32m",
+        Style::Warning => "\x1b[33m",
+        Style::Bad => "\x1b[1;31m",
+        Style::Mcp => "\x1b[36m",
+        Style::A2a => "\x1b[34m",
+        Style::Inference => "\x1b[35m",
+    })
 }
 
 const GAP: usize = 2;

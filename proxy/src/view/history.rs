@@ -1,0 +1,347 @@
+//! Folds events into workloads, sessions and exchanges, and forgets the oldest past a bound.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::SystemTime;
+
+use super::record::{Identity, Record};
+use crate::session::Totals;
+
+/// What the events so far add up to. They may begin anywhere, have gaps, and span several runs.
+pub(crate) struct History {
+    bounds: Bounds,
+    /// By run and id.
+    workloads: BTreeMap<(String, String), Workload>,
+    sessions: BTreeMap<SessionKey, Session>,
+    /// By run, workload and id.
+    names: HashMap<[String; 3], SessionKey>,
+    exchanges: BTreeMap<ExchangeKey, Exchange>,
+    /// By run and number.
+    open: HashMap<(String, u64), ExchangeKey>,
+    /// Sessions whose ended exchanges are worth keeping, by id.
+    is_wanted: Box<dyn Fn(&str) -> bool + Send>,
+    bytes: usize,
+    /// Counts events, and so gives keys their order.
+    clock: u64,
+    forgotten_sessions: u64,
+}
+
+/// How much a [`History`] holds. Totals outlive the exchanges that they count.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bounds {
+    /// Of sessions, and of workloads.
+    pub(crate) sessions: usize,
+    /// Of exchanges.
+    pub(crate) bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Workload {
+    pub(crate) run: String,
+    pub(crate) identity: Identity,
+    pub(crate) is_detached: bool,
+    /// Exchanges in flight.
+    pub(crate) open: usize,
+    pub(crate) totals: Totals,
+    touched: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Session {
+    pub(crate) key: SessionKey,
+    pub(crate) run: String,
+    pub(crate) workload: Identity,
+    pub(crate) id: String,
+    pub(crate) started: Option<SystemTime>,
+    pub(crate) last_active: Option<SystemTime>,
+    /// Exchanges in flight.
+    pub(crate) open: usize,
+    pub(crate) totals: Totals,
+    /// Why it left Weir's store.
+    pub(crate) ended: Option<String>,
+    exchanges: BTreeSet<ExchangeKey>,
+    touched: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Exchange {
+    pub(crate) key: ExchangeKey,
+    pub(crate) session: SessionKey,
+    /// Its `request` while it is open, and then its `response`.
+    pub(crate) record: Record,
+}
+
+/// Names a session whatever it is renamed to, unless it is merged into another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SessionKey(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ExchangeKey(u64);
+
+impl History {
+    pub(crate) fn new(bounds: Bounds) -> Self {
+        Self {
+            bounds,
+            workloads: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            names: HashMap::new(),
+            exchanges: BTreeMap::new(),
+            open: HashMap::new(),
+            is_wanted: Box::new(|_| true),
+            bytes: 0,
+            clock: 0,
+            forgotten_sessions: 0,
+        }
+    }
+
+    /// Spends the bound on the sessions with these ids. Others only have totals.
+    #[must_use]
+    pub(crate) fn only(mut self, is_wanted: impl Fn(&str) -> bool + Send + 'static) -> Self {
+        self.is_wanted = Box::new(is_wanted);
+        self
+    }
+
+    pub(crate) fn add(&mut self, record: Record) {
+        if record.workload.id.is_empty() {
+            return;
+        }
+        self.clock += 1;
+        let workload = self.workload_of(&record);
+        match record.kind.as_str() {
+            "attached" => workload.is_detached = false,
+            "detached" => workload.is_detached = true,
+            "request" | "response" => self.add_exchange(record),
+            "session_renamed" => self.rename(&record),
+            "session_ended" => self.end(record),
+            _ => {}
+        }
+        self.trim();
+    }
+
+    pub(crate) fn workloads(&self) -> impl DoubleEndedIterator<Item = &Workload> {
+        self.workloads.values()
+    }
+
+    /// In the order in which they were first seen.
+    pub(crate) fn sessions(&self) -> impl DoubleEndedIterator<Item = &Session> {
+        self.sessions.values()
+    }
+
+    pub(crate) fn session(&self, key: SessionKey) -> Option<&Session> {
+        self.sessions.get(&key)
+    }
+
+    /// In the order in which they were first seen.
+    pub(crate) fn exchanges(&self) -> impl DoubleEndedIterator<Item = &Exchange> {
+        self.exchanges.values()
+    }
+
+    pub(crate) fn exchanges_of<'a>(
+        &'a self,
+        session: &'a Session,
+    ) -> impl DoubleEndedIterator<Item = &'a Exchange> {
+        let keys = session.exchanges.iter();
+        keys.filter_map(|key| self.exchanges.get(key))
+    }
+
+    /// How many sessions the bound has cost.
+    pub(crate) fn forgotten_sessions(&self) -> u64 {
+        self.forgotten_sessions
+    }
+
+    fn add_exchange(&mut self, record: Record) {
+        let Some(number) = record.exchange else {
+            return;
+        };
+        let name = (record.run.clone(), number);
+        // The response may be in another session than its request was.
+        let earlier = self.open.get(&name).copied();
+        let left = earlier.and_then(|key| self.remove_exchange(key));
+        let key = earlier.unwrap_or(ExchangeKey(self.clock));
+
+        let is_open = record.kind == "request";
+        let workload = self.workload_of(&record);
+        match is_open {
+            true => workload.open += 1,
+            false => count(&mut workload.totals, &record),
+        }
+        // An unnamed turn may yet be renamed to an id that is wanted.
+        let is_kept = is_open || (self.is_wanted)(&record.session) || self.is_unnamed(&record);
+        let session = self.session_of(&record);
+        session.span(record.started(), record.time);
+        session.ended = None;
+        match is_open {
+            true => session.open += 1,
+            false => count(&mut session.totals, &record),
+        }
+        if is_kept {
+            session.exchanges.insert(key);
+            let session = session.key;
+            self.open.extend(is_open.then_some((name, key)));
+            self.bytes += weight(&record);
+            let exchange = Exchange {
+                key,
+                session,
+                record,
+            };
+            self.exchanges.insert(key, exchange);
+        }
+        let left = left.and_then(|key| self.sessions.get(&key));
+        if let Some(left) = left.filter(|left| left.open == 0 && left.totals.calls == 0) {
+            self.remove_session(left.key);
+        }
+    }
+
+    fn is_unnamed(&self, record: &Record) -> bool {
+        let turn = record.session.strip_prefix("weir-turn-");
+        let turn = turn.and_then(|number| number.parse().ok());
+        turn.is_some_and(|turn| self.open.contains_key(&(record.run.clone(), turn)))
+    }
+
+    fn rename(&mut self, record: &Record) {
+        let from = self.names.remove(&name(record, &record.from));
+        let Some(mut session) = from.and_then(|key| self.sessions.remove(&key)) else {
+            return;
+        };
+        let key = *(self.names.entry(name(record, &record.to))).or_insert(session.key);
+        session.id.clone_from(&record.to);
+        let Some(heir) = self.sessions.get_mut(&key) else {
+            self.sessions.insert(key, session);
+            return;
+        };
+        heir.span(session.started, session.last_active);
+        heir.open += session.open;
+        heir.totals.absorb(&session.totals);
+        heir.touched = self.clock;
+        for moved in session.exchanges {
+            heir.exchanges.insert(moved);
+            self.exchanges
+                .entry(moved)
+                .and_modify(|it| it.session = key);
+        }
+    }
+
+    fn end(&mut self, record: Record) {
+        let session = self.session_of(&record);
+        session.ended = record.reason;
+        // Weir has also counted the calls from before these events begin, and those in their gaps.
+        if record.totals.calls > session.totals.calls {
+            session.totals = record.totals;
+        }
+    }
+
+    fn workload_of(&mut self, record: &Record) -> &mut Workload {
+        let key = (record.run.clone(), record.workload.id.clone());
+        let workload = self.workloads.entry(key).or_insert_with(|| Workload {
+            run: record.run.clone(),
+            identity: record.workload.clone(),
+            ..Workload::default()
+        });
+        workload.touched = self.clock;
+        workload
+    }
+
+    fn session_of(&mut self, record: &Record) -> &mut Session {
+        let known = self.names.entry(name(record, &record.session));
+        let key = *known.or_insert(SessionKey(self.clock));
+        let session = self.sessions.entry(key).or_insert_with(|| Session {
+            key,
+            run: record.run.clone(),
+            workload: record.workload.clone(),
+            id: record.session.clone(),
+            started: None,
+            last_active: None,
+            open: 0,
+            totals: Totals::default(),
+            ended: None,
+            exchanges: BTreeSet::new(),
+            touched: 0,
+        });
+        session.touched = self.clock;
+        session
+    }
+
+    fn trim(&mut self) {
+        // A good part goes at once, so that the search for it is rare.
+        if self.bytes > self.bounds.bytes {
+            let (open, ended): (Vec<_>, Vec<_>) = self.exchanges().partition(|it| it.is_open());
+            let oldest: Vec<_> = ended.iter().chain(&open).map(|it| it.key).collect();
+            for key in oldest {
+                if self.bytes > self.bounds.bytes / 8 * 7 {
+                    self.remove_exchange(key);
+                }
+            }
+        }
+        if self.sessions.len() > self.bounds.sessions {
+            let rank = |it: &Session| ((self.is_wanted)(&it.id), it.open > 0, it.touched, it.key);
+            let mut idlest: Vec<_> = self.sessions().map(rank).collect();
+            idlest.sort_unstable();
+            for (.., key) in idlest.drain(..idlest.len().div_ceil(8)) {
+                self.remove_session(key);
+                self.forgotten_sessions += 1;
+            }
+        }
+        if self.workloads.len() > self.bounds.sessions {
+            let mut touched: Vec<_> = self.workloads().map(|it| it.touched).collect();
+            let eighth = touched.len() / 8;
+            let oldest = *touched.select_nth_unstable(eighth).1;
+            self.workloads.retain(|_, it| it.touched > oldest);
+        }
+    }
+
+    /// Returns the session that it was in.
+    fn remove_exchange(&mut self, key: ExchangeKey) -> Option<SessionKey> {
+        let exchange = self.exchanges.remove(&key)?;
+        let (is_open, record) = (exchange.is_open(), exchange.record);
+        self.bytes -= weight(&record);
+        if let Some(session) = self.sessions.get_mut(&exchange.session) {
+            session.exchanges.remove(&key);
+            session.open -= usize::from(is_open);
+        }
+        if is_open {
+            self.open.remove(&(record.run.clone(), record.exchange?));
+            let workload = self.workloads.entry((record.run, record.workload.id));
+            workload.and_modify(|it| it.open = it.open.saturating_sub(1));
+        }
+        Some(exchange.session)
+    }
+
+    fn remove_session(&mut self, key: SessionKey) {
+        if let Some(session) = self.sessions.remove(&key) {
+            let name = [session.run, session.workload.id, session.id];
+            self.names.remove(&name);
+            for key in session.exchanges {
+                self.remove_exchange(key);
+            }
+        }
+    }
+}
+
+impl Session {
+    fn span(&mut self, from: Option<SystemTime>, to: Option<SystemTime>) {
+        self.started = self.started.into_iter().chain(from).min();
+        self.last_active = self.last_active.max(to);
+    }
+}
+
+impl Exchange {
+    pub(crate) fn is_open(&self) -> bool {
+        self.record.kind == "request"
+    }
+}
+
+fn name(record: &Record, session: &str) -> [String; 3] {
+    [&record.run, &record.workload.id, session].map(str::to_owned)
+}
+
+fn count(totals: &mut Totals, response: &Record) {
+    let model = response
+        .inference
+        .as_ref()
+        .and_then(|it| it.model.as_deref());
+    totals.add(response.has_failed(), model, response.usage());
+}
+
+/// Its line, the same again in its fields, and the fields themselves.
+fn weight(record: &Record) -> usize {
+    2 * (record.line.len() + size_of::<Record>())
+}

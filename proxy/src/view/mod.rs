@@ -1,0 +1,14 @@
+//! Reads events back for people: the text log, `weir watch`, `weir sessions` and `weir top`.
+//!
+//! All of it works from the JSON form, so a saved log and a running Weir look alike. Every string
+//! here is untrusted, and is escaped by whoever puts it on a terminal.
+
+mod describe;
+mod history;
+mod lenient;
+mod record;
+pub(crate) mod units;
+
+pub(crate) use describe::{Description, Style, brief, label, words};
+pub(crate) use history::{Bounds, Exchange, ExchangeKey, History, Session, SessionKey, Workload};
+pub(crate) use record::{Identity, Record, Verdict};
