@@ -4,6 +4,7 @@
 //! cleans up when dropped, so tests run in parallel. All of it needs root, and panics with the
 //! reason when it cannot do its job.
 
+mod admin;
 mod agent;
 mod cgroup;
 mod container;
@@ -20,6 +21,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+use admin::Admin;
 pub use agent::Agent;
 pub use cgroup::Cgroup;
 pub use container::Container;

@@ -10,6 +10,7 @@ use std::{panic, thread};
 
 use nix::sched::{CloneFlags, setns, unshare};
 use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
 
 use crate::{require_root, succeed, wait_until};
 
@@ -58,29 +59,35 @@ impl Network {
 
 /// A network namespace with its loopback up.
 #[derive(Debug)]
-pub struct Namespace(File);
+pub struct Namespace {
+    file: File,
+    /// For any Weir that is started inside, by whatever wrapper.
+    state: TempDir,
+}
 
 impl Namespace {
     /// Makes a namespace that is linked to nothing.
     pub fn create() -> Self {
         require_root();
-        let namespace = Self(on_own_thread(|| {
+        let file = on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET).expect("make a network namespace");
             File::open("/proc/thread-self/ns/net").expect("open the new namespace")
-        }));
+        });
+        let state = TempDir::new().expect("make a directory");
+        let namespace = Self { file, state };
         namespace.ip("link set lo up");
         namespace
     }
 
     /// A path by which root's other processes can open it.
     pub fn path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
+        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()).into()
     }
 
     /// Runs `work` inside. Sockets that it makes, and threads that it starts, stay inside.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         on_own_thread(|| {
-            setns(&self.0, CloneFlags::CLONE_NEWNET).expect("enter the namespace");
+            setns(&self.file, CloneFlags::CLONE_NEWNET).expect("enter the namespace");
             work()
         })
     }
@@ -92,6 +99,7 @@ impl Namespace {
         command.arg("--").arg(program);
         // Tests run through sudo, and `weir exec` would run its command as whoever started them.
         command.env_remove("SUDO_UID");
+        command.env("WEIR_STATE_DIR", self.state.path());
         command
     }
 

@@ -1,7 +1,7 @@
 //! The `weir` binary, running.
 
 use std::io::{BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::{env, fs, thread};
@@ -9,8 +9,9 @@ use std::{env, fs, thread};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
+use tempfile::TempDir;
 
-use crate::{Namespace, PATIENCE, wait_until};
+use crate::{Admin, Namespace, PATIENCE, wait_until};
 
 /// A running Weir whose events can be awaited. Dropping it kills it.
 #[derive(Debug)]
@@ -18,6 +19,8 @@ pub struct Weir {
     process: Child,
     events: Arc<Lines<Value>>,
     diagnostics: Arc<Lines<String>>,
+    admin: Admin,
+    _state: TempDir,
 }
 
 impl Weir {
@@ -50,8 +53,12 @@ impl Weir {
         weir
     }
 
-    /// Starts `command`, which writes JSON events to its standard output.
+    /// Starts `command`, which writes JSON events to its standard output. Unless it names a state
+    /// directory, it gets a fresh one.
     pub fn spawn(command: &mut Command) -> Self {
+        let state = TempDir::new().expect("make a directory");
+        command.env("WEIR_STATE_DIR", state.path());
+        let admin = Admin::of(command, state.path());
         let command = command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = command.spawn().expect("start weir");
         // A line that is not JSON is kept as a string, for a failing test to show.
@@ -60,7 +67,34 @@ impl Weir {
             events: Lines::collect(process.stdout.take().expect("it is piped"), parse),
             diagnostics: Lines::collect(process.stderr.take().expect("it is piped"), |line| line),
             process,
+            admin,
+            _state: state,
         }
+    }
+
+    /// Where its admin socket is.
+    pub fn admin_socket(&self) -> &Path {
+        &self.admin.0
+    }
+
+    /// Asks its admin API, and returns the status and the body.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> (u16, Value) {
+        self.admin.request("GET", path, "")
+    }
+
+    /// Posts to its admin API, and returns the status and the body.
+    #[track_caller]
+    pub fn post(&self, path: &str, body: &str) -> (u16, Value) {
+        self.admin.request("POST", path, body)
+    }
+
+    /// A command that runs a subcommand, such as `sessions`, against this Weir.
+    pub fn client(&self, subcommand: &str) -> Command {
+        let mut command = Command::new(Self::binary());
+        command.args([subcommand, "--admin"]).arg(&self.admin.0);
+        command.env_remove("RUST_LOG");
+        command
     }
 
     /// Waits for the first event of type `kind`.

@@ -95,6 +95,7 @@ impl Target {
             id: cgroup.id.to_string(),
             name: container.map(Container::name).or(name).unwrap_or_else(base),
             container: container.map(|container| container.id.clone()),
+            ..Workload::default()
         };
         Ok(Self {
             cgroup,

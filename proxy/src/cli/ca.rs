@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::options::STATE_DIRECTORY;
+use super::options::state_directory;
 use crate::config::Config;
 use crate::error::Error;
 use crate::tls::Authority;
@@ -22,7 +22,7 @@ pub(super) struct Ca {
     config: Option<PathBuf>,
 
     /// Where Weir keeps its CA
-    #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY)]
+    #[arg(long, value_name = "DIR", default_value_os_t = state_directory())]
     state_dir: PathBuf,
 }
 

@@ -2,6 +2,7 @@
 
 mod ca;
 mod check;
+pub(crate) mod client;
 mod diagnostics;
 mod exec;
 mod options;

@@ -69,9 +69,13 @@ pub(super) struct Options {
     #[arg(long)]
     pub(super) content: bool,
 
-    /// Where Weir keeps its CA, once it intercepts TLS
-    #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY)]
+    /// Where Weir keeps its admin socket and its CA; WEIR_STATE_DIR sets the default
+    #[arg(long, value_name = "DIR", default_value_os_t = state_directory())]
     pub(super) state_dir: PathBuf,
+
+    /// Serve the admin API here, not in --state-dir; with no target, wait for `weir attach`
+    #[arg(long, value_name = "SOCKET", group = TARGETS)]
+    pub(super) admin: Option<PathBuf>,
 
     /// How many threads carry traffic
     #[arg(long, value_name = "N", default_value = "1")]
@@ -88,7 +92,11 @@ impl Options {
     }
 }
 
-pub(super) const STATE_DIRECTORY: &str = "/var/lib/weir";
+/// The default of every `--state-dir`.
+pub(super) fn state_directory() -> PathBuf {
+    let chosen = std::env::var_os("WEIR_STATE_DIR").filter(|chosen| !chosen.is_empty());
+    chosen.map_or_else(|| "/var/lib/weir".into(), PathBuf::from)
+}
 
 const LISTENERS: &str = "Listeners, which need no privileges (each repeatable)";
 

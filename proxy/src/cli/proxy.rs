@@ -10,8 +10,9 @@ use super::options::Options;
 use super::signals::Signals;
 use crate::capture::{self, Capture, Host, Target};
 use crate::config::{Config, Registry, Trust};
-use crate::error::Error;
+use crate::error::{Error, HELP};
 use crate::explicit::{self, Bound, Explicit};
+use crate::output::admin::{Admin, Socket};
 use crate::output::{Destination, Hub, Log, LogOptions, Service};
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Relay};
@@ -24,6 +25,8 @@ pub(super) struct Plan {
     host: Option<Host>,
     targets: Vec<Target>,
     listeners: Bound,
+    /// The admin socket, or why Weir goes without its default one.
+    socket: Result<Socket, Error>,
     /// The workload that the listeners count this machine as.
     local: Option<Arc<Workload>>,
     options: Options,
@@ -83,7 +86,12 @@ impl Plan {
         config.sessions.expects_callers =
             !options.inbound.is_empty() || (has_one_workload && !options.reverse.is_empty());
         let tls = Interception::load(&config.tls, &options.state_dir)?.map(Arc::new);
+        let socket = match &options.admin {
+            Some(path) => Ok(Socket::open(path)?),
+            None => Socket::open_default(&options.state_dir),
+        };
         Ok(Self {
+            socket,
             host,
             targets,
             listeners,
@@ -136,6 +144,7 @@ impl Plan {
         });
         let trust = self.injected_certificate().map(str::to_owned);
         let Self {
+            socket,
             targets,
             listeners,
             local,
@@ -179,6 +188,11 @@ impl Plan {
         if let Some(capture) = &mut capture {
             capture.attach(targets)?;
         }
+        let socket = socket.inspect_err(|error| report_no_socket(error, local.is_some()));
+        if let Ok(socket) = &socket {
+            let admin = Admin {};
+            admin.serve(socket, &service)?;
+        }
         let explicit = listeners.serve(explicit::Settings {
             local,
             events: events.clone(),
@@ -188,6 +202,7 @@ impl Plan {
         mimalloc::collect(true);
         events.emit(Event::Ready);
         Ok(Proxy {
+            _socket: socket.ok(),
             capture,
             explicit,
             log,
@@ -200,6 +215,7 @@ impl Plan {
 
 /// A Weir that is serving.
 pub(super) struct Proxy {
+    _socket: Option<Socket>,
     capture: Option<Capture>,
     explicit: Explicit,
     pub(super) log: Arc<Log>,
@@ -258,6 +274,15 @@ pub(super) fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Resul
     let runtime = crate::runtime::local()
         .map_err(|error| Error::new(format!("cannot start a runtime: {error}")))?;
     runtime.block_on(work)
+}
+
+/// Under `exec` standard error is the command's too, and several at once are usual.
+fn report_no_socket(error: &Error, has_command: bool) {
+    let reason = error.to_string().replace(HELP, "; ");
+    match has_command {
+        true => tracing::debug!("running with no admin API: {reason}"),
+        false => tracing::warn!("running with no admin API: {reason}"),
+    }
 }
 
 pub(super) fn warn_of_plugins(pipeline: &Pipeline) {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use super::json;
 use super::log::Log;
-use crate::session::{Event, Events, Sink};
+use crate::session::{Coverage, Event, Events, Sink};
 
 /// The [`Sink`] of a running Weir.
 pub(crate) struct Hub {
@@ -21,6 +21,7 @@ impl Sink for Hub {
             static LINE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
         // First, so that whoever has read an event's line finds it counted too.
+        Coverage::count(event);
         for observer in &self.observers {
             observer.emit(event);
         }

@@ -1,5 +1,6 @@
 //! Where events go once they have happened.
 
+pub(crate) mod admin;
 mod escape;
 mod http;
 mod hub;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Attribution, Evicted, Placement, Protocol, Totals};
+use super::{Attribution, Coverage, Evicted, Placement, Protocol, Totals};
 use crate::budget::Exhausted;
 
 /// Something worth a line in the log.
@@ -68,6 +68,8 @@ pub(crate) struct Workload {
     pub(crate) name: String,
     /// The container's id.
     pub(crate) container: Option<String>,
+    /// Shared with its clones.
+    pub(crate) coverage: Arc<Coverage>,
 }
 
 /// The two ends of a connection.

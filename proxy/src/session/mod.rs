@@ -8,6 +8,7 @@ mod book;
 mod canonical;
 mod clues;
 mod content;
+mod coverage;
 mod event;
 mod inbound;
 mod protocol;
@@ -29,6 +30,7 @@ pub(crate) use attribution::Placement;
 pub(crate) use canonical::Canonical;
 pub(crate) use clues::{Clues, Digest, Name, Proposal, Said, ToolResult, ToolUse};
 pub(crate) use content::Content;
+pub(crate) use coverage::Coverage;
 pub use event::End;
 pub(crate) use event::{
     Action, Call, Carried, Closed, Direction, Event, Events, Outcome, Peers, Reloaded, Retired,

@@ -92,12 +92,13 @@ fn nested_and_repeated_targets_redirect_once_for_the_innermost() {
 }
 
 #[test]
-fn two_weirs_share_a_namespace_and_the_default_state_directory() {
+fn two_weirs_share_a_namespace_and_a_state_directory() {
     let (scene, cgroup) = (Scene::create(), Cgroup::create());
     let neighbour = Agent::start(&cgroup, &scene.network.client);
+    let state = format!("--state-dir={}", scene.directory.path().display());
     let weirs = [
-        scene.weir(&[]),
-        Weir::run(&scene.host, &["--cgroup", cgroup.as_str()]),
+        scene.weir(&[&state]),
+        Weir::run(&scene.host, &["--cgroup", cgroup.as_str(), &state]),
     ];
 
     for (agent, mut weir) in [&scene.agent, &neighbour].into_iter().zip(weirs) {

@@ -52,7 +52,9 @@ fn show(weir: &Path, agent: &Path, flags: &[OsString]) -> Result<()> {
     let address = network::SERVER;
     eprintln!("An agent with no proxy settings is calling {address}. This is what Weir sees:\n");
 
+    let state = tempfile::tempdir().context("cannot make a state directory")?;
     let weir = Command::new(weir)
+        .env("WEIR_STATE_DIR", state.path())
         .arg("exec")
         .args(flags)
         .arg("--")

@@ -24,7 +24,7 @@ fn notices() {
     let workload = Workload {
         id: "w2".into(),
         name: "a \"b\"\n".into(),
-        container: None,
+        ..Workload::default()
     };
     for (event, kind) in [
         (Event::Attached(&workload, "why"), "attached"),

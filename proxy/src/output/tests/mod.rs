@@ -20,6 +20,7 @@ fn peers() -> Peers {
             id: "w1".into(),
             name: "agent".into(),
             container: Some("c0ffee".into()),
+            ..Workload::default()
         }),
         direction: Direction::Outbound,
         source: "10.0.100.2:40000".parse().unwrap(),

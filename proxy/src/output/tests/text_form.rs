@@ -187,7 +187,7 @@ fn help_is_shown_once_for_each_host_and_workload() {
     other.workload = Arc::new(Workload {
         id: "w2".into(),
         name: "other".into(),
-        container: None,
+        ..Workload::default()
     });
     elsewhere.destination = "192.0.2.9:443".parse().unwrap();
     let mut text = Text::new(false);

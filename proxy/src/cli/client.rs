@@ -1,0 +1,149 @@
+//! The client of a running Weir's admin socket.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use clap::Args;
+use http::header::{CONTENT_TYPE, HOST};
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use super::options::state_directory;
+use crate::error::Error;
+use crate::output::Escaped;
+use crate::output::admin::Socket;
+
+/// Where a running Weir is.
+#[derive(Args, Clone)]
+pub(crate) struct Address {
+    /// The --state-dir of the running Weir
+    #[arg(long, value_name = "DIR", default_value_os_t = state_directory())]
+    state_dir: PathBuf,
+
+    /// The --admin of the running Weir, if it has one
+    #[arg(long, value_name = "SOCKET")]
+    admin: Option<PathBuf>,
+}
+
+impl Address {
+    /// A response with a status of success. Its body may last for as long as the runtime does.
+    pub(crate) async fn get(
+        &self,
+        path_and_query: &str,
+        headers: HeaderMap,
+    ) -> Result<Response<Incoming>, Error> {
+        let sent = self.send(Method::GET, path_and_query, headers, Vec::new());
+        timeout(PATIENCE, sent).await.map_err(|_| {
+            self.failure("it does not answer")
+                .help("see whether its process is stopped")
+        })?
+    }
+
+    pub(crate) async fn json<T: DeserializeOwned>(&self, path_and_query: &str) -> Result<T, Error> {
+        let response = self.get(path_and_query, HeaderMap::new()).await?;
+        self.read(response).await
+    }
+
+    /// It has no deadline: giving up would not stop what was asked for.
+    pub(crate) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        let body = serde_json::to_vec(body).map_err(|error| self.failure(error))?;
+        let kind = (CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let sent = self.send(Method::POST, path, HeaderMap::from_iter([kind]), body);
+        self.read(sent.await?).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path_and_query: &str,
+        mut headers: HeaderMap,
+        body: Vec<u8>,
+    ) -> Result<Response<Incoming>, Error> {
+        let stream = Socket::connect(&self.path()).and_then(UnixStream::from_std);
+        let stream = stream.map_err(|error| self.unreachable(&error))?;
+        let handshake = http1::handshake(TokioIo::new(stream)).await;
+        let (mut sender, connection) = handshake.map_err(|error| self.failure(error))?;
+        tokio::spawn(connection);
+
+        headers.insert(HOST, HeaderValue::from_static("weir"));
+        let mut request = Request::new(Full::new(Bytes::from(body)));
+        *request.uri_mut() = path_and_query.parse().map_err(|it| self.failure(it))?;
+        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+        let response = sender.send_request(request).await;
+        let response = response.map_err(|error| self.failure(error))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let Refused { error } = self.read(response).await?;
+        // They may quote names that traffic chose.
+        let problem = Error::new(Escaped(&error.message).to_string());
+        Err(match error.help {
+            Some(help) => problem.help(Escaped(&help).to_string()),
+            None => problem,
+        })
+    }
+
+    async fn read<T: DeserializeOwned>(&self, response: Response<Incoming>) -> Result<T, Error> {
+        let status = response.status();
+        let body = response.into_body().collect().await;
+        let body = body.map_err(|error| self.failure(error))?.to_bytes();
+        serde_json::from_slice(&body).map_err(|error| {
+            self.failure(format!("its answer ({status}) cannot be read: {error}"))
+                .help("use the same version of `weir` as the one that is running")
+        })
+    }
+
+    fn path(&self) -> PathBuf {
+        (self.admin.clone()).unwrap_or_else(|| Socket::default_path(&self.state_dir))
+    }
+
+    fn unreachable(&self, error: &io::Error) -> Error {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => self
+                .failure("none is running there")
+                .help("start one with `weir run`, or give the --state-dir or --admin that it has"),
+            ErrorKind::PermissionDenied => self
+                .failure(error)
+                .help("use sudo, or run this as the user that Weir runs as"),
+            _ => (self.failure(error)).help("give the --state-dir or --admin that it has"),
+        }
+    }
+
+    fn failure(&self, reason: impl Display) -> Error {
+        let path = self.path();
+        Error::new(format!("cannot ask Weir at {}: {reason}", path.display()))
+    }
+}
+
+/// `text` as one segment of a path, or as a value in a query.
+pub(crate) fn encode(text: &str) -> impl Display {
+    utf8_percent_encode(text, NON_ALPHANUMERIC)
+}
+
+#[derive(Deserialize)]
+struct Refused {
+    error: Reason,
+}
+
+#[derive(Deserialize)]
+struct Reason {
+    message: String,
+    help: Option<String>,
+}
+
+const PATIENCE: Duration = Duration::from_secs(30);

@@ -1,0 +1,119 @@
+//! The admin API: HTTP on a Unix socket that only Weir's own user can open.
+
+mod query;
+mod refusal;
+mod socket;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use http::header::ALLOW;
+use http::{HeaderValue, Request, StatusCode};
+use hyper::body::Incoming;
+use nix::unistd::geteuid;
+use tokio::net::unix::UCred;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::spawn_local;
+
+pub(crate) use self::query::Query;
+pub(crate) use self::refusal::Refusal;
+pub(crate) use self::socket::Socket;
+use super::Service;
+use super::http::{Response, serve};
+use crate::error::{Error, nearest};
+
+/// What the routes answer from.
+pub(crate) struct Admin {}
+
+impl Admin {
+    /// Answers on `socket` for as long as `service` runs.
+    pub(crate) fn serve(self, socket: &Socket, service: &Service) -> Result<(), Error> {
+        let failed = |error| Error::new(format!("cannot serve the admin socket: {error}"));
+        let listener = socket.listener.try_clone().map_err(failed)?;
+        service.spawn(async move || match UnixListener::from_std(listener) {
+            Ok(listener) => Rc::new(self).accept_forever(listener).await,
+            Err(error) => tracing::error!("{}", failed(error)),
+        });
+        Ok(())
+    }
+
+    async fn accept_forever(self: Rc<Self>, listener: UnixListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(spawn_local(Rc::clone(&self).converse(stream))),
+                Err(error) => {
+                    tracing::debug!("cannot accept on the admin socket: {error}");
+                    tokio::time::sleep(PAUSE).await;
+                }
+            }
+        }
+    }
+
+    async fn converse(self: Rc<Self>, stream: UnixStream) {
+        let Ok(peer) = stream.peer_cred() else {
+            return;
+        };
+        let answer = async |request| {
+            self.admit(peer).await?;
+            self.route(request).await
+        };
+        serve(stream, async |request| {
+            let answered: Result<Response, Refusal> = answer(request).await;
+            answered.unwrap_or_else(|refusal| refusal.response())
+        })
+        .await;
+    }
+
+    /// The file's mode keeps others out already, unless someone has changed it.
+    async fn admit(&self, peer: UCred) -> Result<(), Refusal> {
+        let owner = geteuid().as_raw();
+        if ![0, owner].contains(&peer.uid()) {
+            let error = Error::new(format!("this Weir answers only user {owner} and root"));
+            return Err(Refusal(StatusCode::FORBIDDEN, error.help("use sudo")));
+        }
+        Ok(())
+    }
+
+    async fn route(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
+        let path = request.uri().path();
+        let method = match path {
+            "/v1/attach" | "/v1/detach" => "POST",
+            _ if PATHS.contains(&path) || path.starts_with(SESSION) => "GET",
+            _ => return Err(no_such_path(path)),
+        };
+        if request.method() != method {
+            let error = Error::new(format!("{path} does not take {}", request.method()));
+            let error = error.help(format!("use {method}"));
+            let mut response = Refusal(StatusCode::METHOD_NOT_ALLOWED, error).response();
+            (response.headers_mut()).insert(ALLOW, HeaderValue::from_static(method));
+            return Ok(response);
+        }
+        match path {
+            _ => Err(no_such_path(path)),
+        }
+    }
+}
+
+fn no_such_path(path: &str) -> Refusal {
+    let help = match nearest(path, PATHS) {
+        Some(nearest) => format!("did you mean {nearest}?"),
+        None => format!("the paths are {}", PATHS.join(", ")),
+    };
+    let error = Error::new(format!("there is no path {path}")).help(help);
+    Refusal(StatusCode::NOT_FOUND, error)
+}
+
+const PATHS: &[&str] = &[
+    "/v1/sessions",
+    "/v1/workloads",
+    "/v1/pipeline",
+    "/v1/events",
+    "/v1/attach",
+    "/v1/detach",
+];
+
+/// What comes before a session's id.
+const SESSION: &str = "/v1/sessions/";
+
+/// After a failure to accept, which as a rule means that descriptors have run out.
+const PAUSE: Duration = Duration::from_millis(100);
