@@ -48,6 +48,7 @@ use maps::Maps;
 use namespace::Namespace;
 use programs::Programs;
 pub(crate) use sockets::unread_at_home;
+pub(crate) use syscall::unread_by_peer;
 pub(crate) use target::{Selector, Target};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;

@@ -42,6 +42,17 @@ pub(super) fn take<K: Pod, V: Pod>(map: &HashMap<MapData, K, V>, key: &K) -> Opt
     }
 }
 
+/// The memory that holds what was written to a Unix socket and its peer has not read. It is never
+/// less than those bytes, and is 0 when there are none.
+pub(crate) fn unread_by_peer(socket: BorrowedFd<'_>) -> io::Result<usize> {
+    let mut held: libc::c_int = 0;
+    // SAFETY: the request, which sockets call SIOCOUTQ, writes one `int`.
+    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut held) };
+    nix::errno::Errno::result(result)?;
+    // The kernel keeps one unit of a buffer's charge while it wakes the writer for freeing it.
+    Ok(if held > 1 { held as usize } else { 0 })
+}
+
 /// The ids of the programs that run at `hook` for a cgroup, those of its ancestors included.
 pub(super) fn effective_programs(cgroup: BorrowedFd<'_>, hook: Hook) -> io::Result<Vec<u32>> {
     programs(cgroup, hook as u32, QUERY_EFFECTIVE)

@@ -13,7 +13,7 @@ use crate::config::{Config, Registry, Trust};
 use crate::error::{Error, HELP};
 use crate::explicit::{self, Bound, Explicit};
 use crate::output::admin::{Admin, Socket};
-use crate::output::{Destination, Hub, Log, LogOptions, Service};
+use crate::output::{Destination, Feed, Hub, Log, LogOptions, Service};
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Relay};
 use crate::session::{Event, Sink, Workload};
@@ -138,8 +138,10 @@ impl Plan {
                 .map_or(destination, Destination::File),
         })?;
         let service = Service::start()?;
+        let feed = Feed::new(&self.config.limits, &self.config.timeouts);
         let events = Arc::new(Hub {
             log: log.clone(),
+            feed: feed.clone(),
             observers: Vec::new(),
         });
         let trust = self.injected_certificate().map(str::to_owned);
@@ -206,6 +208,7 @@ impl Plan {
             capture,
             explicit,
             log,
+            feed,
             relay,
             _service: service,
             drain: config.timeouts.drain,
@@ -219,6 +222,7 @@ pub(super) struct Proxy {
     capture: Option<Capture>,
     explicit: Explicit,
     pub(super) log: Arc<Log>,
+    feed: Arc<Feed>,
     relay: Rc<Relay>,
     _service: Service,
     drain: Duration,
@@ -265,6 +269,7 @@ impl Proxy {
             capture.close();
         }
         self.relay.stop().await;
+        self.feed.close().await;
         self.log.close();
     }
 }

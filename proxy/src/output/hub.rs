@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::feed::Feed;
 use super::json;
 use super::log::Log;
 use crate::session::{Coverage, Event, Events, Sink};
@@ -11,6 +12,7 @@ use crate::session::{Coverage, Event, Events, Sink};
 /// The [`Sink`] of a running Weir.
 pub(crate) struct Hub {
     pub(crate) log: Arc<Log>,
+    pub(crate) feed: Arc<Feed>,
     /// The outputs that read an event's fields.
     pub(crate) observers: Vec<Events>,
 }
@@ -27,6 +29,7 @@ impl Sink for Hub {
         }
         let emit = |line: &mut Vec<u8>| {
             json::encode(event, SystemTime::now(), line);
+            self.feed.push(line);
             self.log.push(event, line);
             line.clear();
             line.shrink_to(KEPT_LINE_BYTES);

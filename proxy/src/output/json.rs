@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use crate::session::{
@@ -24,14 +25,20 @@ pub(super) struct Envelope(String);
 
 impl Envelope {
     pub(super) fn new() -> Self {
-        // std seeds its hashers from the kernel's random source.
-        let run = RandomState::new().hash_one(std::process::id());
-        Self(format!(r#"{{"v":1,"run":"{run:016x}","seq":"#))
+        Self(format!(r#"{{"v":1,"run":"{}","seq":"#, run()))
     }
 
     pub(super) fn begin(&self, sequence: u64, line: &mut Vec<u8>) {
         sequence.put_after(&self.0, line);
     }
+}
+
+/// The id of this process, in every output.
+pub(super) fn run() -> &'static str {
+    // std seeds its hashers from the kernel's random source.
+    static RUN: LazyLock<String> =
+        LazyLock::new(|| format!("{:016x}", RandomState::new().hash_one(std::process::id())));
+    &RUN
 }
 
 /// Appends what follows the [`Envelope`].

@@ -2,6 +2,8 @@
 
 pub(crate) mod admin;
 mod escape;
+mod feed;
+mod filter;
 mod http;
 mod hub;
 mod json;
@@ -15,6 +17,8 @@ mod text;
 mod writer;
 
 pub(crate) use escape::Escaped;
+pub(crate) use feed::{Feed, FeedCounts};
+pub(crate) use filter::Filter;
 pub(crate) use hub::Hub;
 pub(crate) use log::{Format, Log, LogOptions};
 pub(crate) use service::Service;

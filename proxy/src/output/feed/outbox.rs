@@ -1,0 +1,111 @@
+//! One subscriber's pending output. An event is pending until the reader has taken it out of the
+//! socket, so the socket's buffer neither adds to the budget nor hides a stall.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use socket2::Socket;
+use tokio::time::Instant;
+
+use crate::capture::unread_by_peer;
+
+pub(super) struct Outbox {
+    unwritten: VecDeque<u8>,
+    written: u64,
+    /// The reader has taken at least so many bytes.
+    taken: u64,
+    /// Each pending event's end in the output, and its size.
+    charges: VecDeque<(u64, usize)>,
+    charged_bytes: usize,
+    /// What the socket held after the last write.
+    held: usize,
+    /// When the reader last took something, or last had nothing to take.
+    pub(super) progress: Instant,
+}
+
+impl Outbox {
+    pub(super) fn new() -> Self {
+        Self {
+            unwritten: VecDeque::new(),
+            written: 0,
+            taken: 0,
+            charges: VecDeque::new(),
+            charged_bytes: 0,
+            held: 0,
+            progress: Instant::now(),
+        }
+    }
+
+    /// How many events are pending, and their bytes.
+    pub(super) fn pending(&self) -> (usize, usize) {
+        (self.charges.len(), self.charged_bytes)
+    }
+
+    pub(super) fn is_written(&self) -> bool {
+        self.unwritten.is_empty()
+    }
+
+    pub(super) fn is_taken(&self) -> bool {
+        self.is_written() && self.taken == self.written
+    }
+
+    /// Adds an event, which counts until it is taken.
+    pub(super) fn charge(&mut self, frame: &[u8]) {
+        self.append(frame);
+        let end = self.written + self.unwritten.len() as u64;
+        self.charges.push_back((end, frame.len()));
+        self.charged_bytes += frame.len();
+    }
+
+    /// Adds what is no event.
+    pub(super) fn append(&mut self, bytes: &[u8]) {
+        self.unwritten.extend(bytes);
+    }
+
+    /// Releases what the reader has taken.
+    pub(super) fn settle(&mut self, socket: &Socket, now: Instant) -> io::Result<()> {
+        let held = unread_by_peer(socket.as_fd())?;
+        if held < self.held || held == 0 {
+            self.progress = now;
+        }
+        self.held = held;
+        // The kernel counts its overhead too, so this is exact only once the socket is empty.
+        self.taken = self.taken.max(self.written.saturating_sub(held as u64));
+        while let Some((_, size)) = self.charges.pop_front_if(|(end, _)| *end <= self.taken) {
+            self.charged_bytes -= size;
+        }
+        Ok(())
+    }
+
+    /// Writes as much as the socket takes.
+    pub(super) fn write(&mut self, mut socket: &Socket, now: Instant) -> io::Result<()> {
+        let before = self.written;
+        while !self.is_written() {
+            let (front, _) = self.unwritten.as_slices();
+            match socket.write(&front[..front.len().min(PIECE)]) {
+                Ok(count) => {
+                    self.unwritten.drain(..count);
+                    self.written += count as u64;
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error),
+            }
+        }
+        if self.is_written() {
+            self.unwritten.shrink_to(KEPT_BYTES);
+        }
+        if self.written > before {
+            self.held = unread_by_peer(socket.as_fd())?;
+            if self.held == 0 {
+                self.settle(socket, now)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The kernel shows that a write has been read only once all of it has.
+const PIECE: usize = 4 << 10;
+/// What a subscriber keeps of the memory that a burst took.
+const KEPT_BYTES: usize = 64 << 10;

@@ -1,0 +1,188 @@
+//! Chooses events by their JSON lines, so that the feed and a saved log give the same ones.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::fmt::Write;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, nearest};
+
+/// An event passes if, for each kind of filter that is given, it has one of the values.
+#[derive(Args, Clone, Debug, Default)]
+pub(crate) struct Filter {
+    /// Only events of this type, such as response
+    #[arg(long = "type", value_name = "TYPE", help_heading = HEADING)]
+    #[arg(value_delimiter = ',', value_parser = TYPES, hide_possible_values = true)]
+    types: Vec<String>,
+
+    /// Only the events of this workload
+    #[arg(long = "workload", value_name = "ID|NAME", help_heading = HEADING)]
+    workloads: Vec<String>,
+
+    /// Only the events of this session, under any later id too
+    #[arg(long = "session", value_name = "ID", help_heading = HEADING)]
+    sessions: Vec<String>,
+
+    /// Only the exchanges of this protocol
+    #[arg(long = "protocol", value_name = "PROTOCOL", help_heading = HEADING)]
+    #[arg(value_delimiter = ',', value_parser = PROTOCOLS)]
+    protocols: Vec<String>,
+
+    /// The ids that `sessions` have been given since, each after its workload's, oldest first.
+    #[arg(skip)]
+    renamed: VecDeque<(String, String)>,
+}
+
+impl Filter {
+    /// The names of its parameters in a query.
+    pub(super) const NAMES: [&str; 4] = ["type", "workload", "session", "protocol"];
+
+    /// Adds a parameter of a query.
+    pub(super) fn add(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let words = |known: &[&str]| {
+            let words = value.split(',').map(|word| check(name, word, known));
+            words.collect::<Result<Vec<_>, _>>()
+        };
+        match check("parameter", name, &Self::NAMES)?.as_str() {
+            "type" => self.types.extend(words(&TYPES)?),
+            "protocol" => self.protocols.extend(words(&PROTOCOLS)?),
+            "workload" => self.workloads.push(value.to_owned()),
+            _ => self.sessions.push(value.to_owned()),
+        }
+        Ok(())
+    }
+
+    /// The query, with its `?`, that asks the feed for the same events. It is empty for all of them.
+    pub(crate) fn query(&self) -> String {
+        let lists = [
+            &self.types,
+            &self.workloads,
+            &self.sessions,
+            &self.protocols,
+        ];
+        let mut query = String::new();
+        for (name, values) in Self::NAMES.into_iter().zip(lists) {
+            for value in values {
+                query.extend([if query.is_empty() { "?" } else { "&" }, name, "="]);
+                for byte in value.bytes() {
+                    if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+                        query.push(byte.into());
+                    } else {
+                        let _ = write!(query, "%{byte:02X}");
+                    }
+                }
+            }
+        }
+        query
+    }
+
+    /// Whether the event on a JSON line passes. Give it every event, in order: it learns of renames.
+    pub(crate) fn admits(&mut self, line: &[u8]) -> bool {
+        let lists = [
+            &self.types,
+            &self.workloads,
+            &self.sessions,
+            &self.protocols,
+        ];
+        if lists.iter().all(|values| values.is_empty()) {
+            return true;
+        }
+        let Ok(keys) = serde_json::from_slice::<Keys<'_>>(line) else {
+            return false;
+        };
+        let Named { id, name } = &keys.workload;
+        (allows(&self.workloads, id) || allows(&self.workloads, name))
+            && (self.sessions.is_empty() || self.follow(&keys))
+            && allows(&self.types, &keys.kind)
+            && allows(&self.protocols, &keys.protocol)
+    }
+
+    /// Whether what it admits depends on earlier events.
+    pub(super) fn follows_renames(&self) -> bool {
+        !self.sessions.is_empty()
+    }
+
+    /// Whether the event is of a chosen session.
+    fn follow(&mut self, keys: &Keys<'_>) -> bool {
+        let workload = &*keys.workload.id;
+        let is_chosen = |session: &str| {
+            self.sessions.iter().any(|chosen| chosen == session)
+                || (self.renamed.iter()).any(|(of, id)| of == workload && id == session)
+        };
+        if keys.kind != "session_renamed" {
+            return is_chosen(&keys.session);
+        }
+        let (was_chosen, is_known) = (is_chosen(&keys.from), is_chosen(&keys.to));
+        if was_chosen && !is_known {
+            if self.renamed.len() == MOST_RENAMES {
+                self.renamed.pop_front();
+            }
+            self.renamed
+                .push_back((workload.to_owned(), keys.to.to_string()));
+        }
+        was_chosen || is_known
+    }
+}
+
+/// All that a filter reads of an event. What is absent is empty.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct Keys<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Cow<'a, str>,
+    #[serde(borrow)]
+    workload: Named<'a>,
+    #[serde(borrow)]
+    session: Cow<'a, str>,
+    #[serde(borrow)]
+    protocol: Cow<'a, str>,
+    from: Cow<'a, str>,
+    to: Cow<'a, str>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Named<'a> {
+    #[serde(borrow)]
+    id: Cow<'a, str>,
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+}
+
+fn allows(values: &[String], found: &str) -> bool {
+    values.is_empty() || values.iter().any(|value| value == found)
+}
+
+/// A slip would otherwise match nothing, and look like a quiet agent.
+fn check(what: &str, word: &str, known: &[&str]) -> Result<String, Error> {
+    if known.contains(&word) {
+        return Ok(word.to_owned());
+    }
+    let help = match nearest(word, known) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => format!("use one of {}", known.join(", ")),
+    };
+    Err(Error::usage(format!("unknown {what} `{word}`")).help(help))
+}
+
+const TYPES: [&str; 13] = [
+    "ready",
+    "reload",
+    "attached",
+    "detached",
+    "uncovered",
+    "connection",
+    "request",
+    "message",
+    "response",
+    "session_renamed",
+    "session_ended",
+    "workload_totals",
+    "dropped",
+];
+const PROTOCOLS: [&str; 4] = ["mcp", "a2a", "inference", "http"];
+const HEADING: &str = "Filters (each repeatable)";
+/// Traffic causes renames, so they are bounded. A session has one or two.
+const MOST_RENAMES: usize = 64;
