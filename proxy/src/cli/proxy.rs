@@ -192,7 +192,7 @@ impl Plan {
         }
         let socket = socket.inspect_err(|error| report_no_socket(error, local.is_some()));
         if let Ok(socket) = &socket {
-            let admin = Admin {};
+            let admin = Admin { feed: feed.clone() };
             admin.serve(socket, &service)?;
         }
         let explicit = listeners.serve(explicit::Settings {

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::fmt::Write;
 
 use clap::Args;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, nearest};
@@ -39,40 +39,30 @@ impl Filter {
     /// The names of its parameters in a query.
     pub(super) const NAMES: [&str; 4] = ["type", "workload", "session", "protocol"];
 
-    /// Adds a parameter of a query.
-    pub(super) fn add(&mut self, name: &str, value: &str) -> Result<(), Error> {
-        let words = |known: &[&str]| {
-            let words = value.split(',').map(|word| check(name, word, known));
-            words.collect::<Result<Vec<_>, _>>()
+    /// `values` gives those of one parameter.
+    pub(super) fn from_query<'a, I: Iterator<Item = &'a str>>(
+        values: impl Fn(&'static str) -> I,
+    ) -> Result<Self, Error> {
+        let words = |name, known: &[&str]| -> Result<_, Error> {
+            let words = values(name).flat_map(|value| value.split(','));
+            words.map(|word| check(name, word, known)).collect()
         };
-        match check("parameter", name, &Self::NAMES)?.as_str() {
-            "type" => self.types.extend(words(&TYPES)?),
-            "protocol" => self.protocols.extend(words(&PROTOCOLS)?),
-            "workload" => self.workloads.push(value.to_owned()),
-            _ => self.sessions.push(value.to_owned()),
-        }
-        Ok(())
+        Ok(Self {
+            types: words("type", &TYPES)?,
+            workloads: values("workload").map(str::to_owned).collect(),
+            sessions: values("session").map(str::to_owned).collect(),
+            protocols: words("protocol", &PROTOCOLS)?,
+            renamed: VecDeque::new(),
+        })
     }
 
     /// The query, with its `?`, that asks the feed for the same events. It is empty for all of them.
     pub(crate) fn query(&self) -> String {
-        let lists = [
-            &self.types,
-            &self.workloads,
-            &self.sessions,
-            &self.protocols,
-        ];
         let mut query = String::new();
-        for (name, values) in Self::NAMES.into_iter().zip(lists) {
+        for (name, values) in Self::NAMES.into_iter().zip(self.lists()) {
             for value in values {
                 query.extend([if query.is_empty() { "?" } else { "&" }, name, "="]);
-                for byte in value.bytes() {
-                    if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-                        query.push(byte.into());
-                    } else {
-                        let _ = write!(query, "%{byte:02X}");
-                    }
-                }
+                query.extend(utf8_percent_encode(value, NON_ALPHANUMERIC));
             }
         }
         query
@@ -80,13 +70,7 @@ impl Filter {
 
     /// Whether the event on a JSON line passes. Give it every event, in order: it learns of renames.
     pub(crate) fn admits(&mut self, line: &[u8]) -> bool {
-        let lists = [
-            &self.types,
-            &self.workloads,
-            &self.sessions,
-            &self.protocols,
-        ];
-        if lists.iter().all(|values| values.is_empty()) {
+        if self.lists().iter().all(|values| values.is_empty()) {
             return true;
         }
         let Ok(keys) = serde_json::from_slice::<Keys<'_>>(line) else {
@@ -102,6 +86,16 @@ impl Filter {
     /// Whether what it admits depends on earlier events.
     pub(super) fn follows_renames(&self) -> bool {
         !self.sessions.is_empty()
+    }
+
+    /// In the order of [`NAMES`](Self::NAMES).
+    fn lists(&self) -> [&[String]; 4] {
+        [
+            &self.types,
+            &self.workloads,
+            &self.sessions,
+            &self.protocols,
+        ]
     }
 
     /// Whether the event is of a chosen session.

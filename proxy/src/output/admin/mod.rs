@@ -1,10 +1,12 @@
 //! The admin API: HTTP on a Unix socket that only Weir's own user can open.
 
+mod events;
 mod query;
 mod refusal;
 mod socket;
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::ALLOW;
@@ -13,17 +15,21 @@ use hyper::body::Incoming;
 use nix::unistd::geteuid;
 use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc::{Sender, channel};
 use tokio::task::spawn_local;
 
 pub(crate) use self::query::Query;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::socket::Socket;
-use super::Service;
+use super::feed::Subscriber;
 use super::http::{Response, serve};
+use super::{Feed, Service};
 use crate::error::{Error, nearest};
 
 /// What the routes answer from.
-pub(crate) struct Admin {}
+pub(crate) struct Admin {
+    pub(crate) feed: Arc<Feed>,
+}
 
 impl Admin {
     /// Answers on `socket` for as long as `service` runs.
@@ -49,19 +55,26 @@ impl Admin {
         }
     }
 
-    async fn converse(self: Rc<Self>, stream: UnixStream) {
+    async fn converse(self: Rc<Self>, mut stream: UnixStream) {
         let Ok(peer) = stream.peer_cred() else {
             return;
         };
+        let (to_feed, mut subscribers) = channel(1);
         let answer = async |request| {
             self.admit(peer).await?;
-            self.route(request).await
+            self.route(request, &to_feed).await
         };
-        serve(stream, async |request| {
+        let served = serve(&mut stream, async |request| {
             let answered: Result<Response, Refusal> = answer(request).await;
             answered.unwrap_or_else(|refusal| refusal.response())
-        })
-        .await;
+        });
+        let subscriber = tokio::select! {
+            () = served => None,
+            subscriber = subscribers.recv() => subscriber,
+        };
+        if let Some(subscriber) = subscriber {
+            subscriber.serve(stream).await;
+        }
     }
 
     /// The file's mode keeps others out already, unless someone has changed it.
@@ -74,7 +87,11 @@ impl Admin {
         Ok(())
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
+    async fn route(
+        &self,
+        request: Request<Incoming>,
+        to_feed: &Sender<Subscriber>,
+    ) -> Result<Response, Refusal> {
         let path = request.uri().path();
         let method = match path {
             "/v1/attach" | "/v1/detach" => "POST",
@@ -89,6 +106,11 @@ impl Admin {
             return Ok(response);
         }
         match path {
+            "/v1/events" => {
+                // The feed takes the connection over, and this future is dropped.
+                let _ = to_feed.try_send(events::subscribe(&self.feed, &request)?);
+                std::future::pending().await
+            }
             _ => Err(no_such_path(path)),
         }
     }
