@@ -6,9 +6,12 @@ pub(crate) mod client;
 mod diagnostics;
 mod exec;
 mod options;
+mod printer;
 mod proxy;
 mod run;
+mod sessions;
 mod signals;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -33,6 +36,8 @@ enum Command {
     Exec(exec::Exec),
     Check(check::Check),
     Ca(ca::Ca),
+    Sessions(sessions::Sessions),
+    Watch(watch::Watch),
 }
 
 /// Does what the process's arguments ask, with the plugins of `registry` on offer.
@@ -50,6 +55,8 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
         Command::Exec(exec) => exec.execute(&registry),
         Command::Check(check) => check.execute(&registry),
         Command::Ca(ca) => ca.execute(),
+        Command::Sessions(sessions) => sessions.execute(),
+        Command::Watch(watch) => watch.execute(),
     };
     let code = result.unwrap_or_else(|error| {
         diagnostics.error(&error);
@@ -63,6 +70,7 @@ const EXAMPLES: &str = "\
 Examples:
   sudo weir run --container my-agent     Watch a running container
   sudo weir exec -- python agent.py      Run a command and watch it
+  sudo weir sessions                     List the sessions that it has seen
   weir check weir.yaml                   Check a config file
   sudo weir ca > weir-ca.pem             Save the certificate that clients must trust";
 

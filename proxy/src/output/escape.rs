@@ -17,7 +17,7 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
-fn is_unsafe(character: char) -> bool {
+pub(crate) fn is_unsafe(character: char) -> bool {
     // C0, DEL and C1; the directional marks; the line separators, embeddings and overrides; the isolates.
     character.is_control()
         || matches!(

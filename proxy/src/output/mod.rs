@@ -16,13 +16,14 @@ mod tests;
 mod text;
 mod writer;
 
-pub(crate) use escape::Escaped;
+pub(crate) use escape::{Escaped, is_unsafe};
 pub(crate) use feed::{Feed, FeedCounts};
 pub(crate) use filter::Filter;
 pub(crate) use hub::Hub;
 pub(crate) use log::{Format, Log, LogOptions};
 pub(crate) use service::Service;
 pub(crate) use target::Destination;
+pub(crate) use text::{Text, paint, takes_colour};
 
 /// An event as the JSON log has it, less the envelope.
 #[cfg(test)]

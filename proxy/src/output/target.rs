@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::{File, Permissions};
-use std::io::{self, ErrorKind, IsTerminal, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -117,8 +117,7 @@ impl Target {
     }
 
     pub(super) fn takes_colour(&self) -> bool {
-        let variable = |name| std::env::var_os(name).unwrap_or_default();
-        self.file.is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+        super::takes_colour(&self.file)
     }
 
     /// Removes the last bytes written, if they are still the end of a file.

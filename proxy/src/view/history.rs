@@ -143,6 +143,10 @@ impl History {
         keys.filter_map(|key| self.exchanges.get(key))
     }
 
+    pub(crate) fn into_exchanges(self) -> impl Iterator<Item = Exchange> {
+        self.exchanges.into_values()
+    }
+
     /// How many sessions the bound has cost.
     pub(crate) fn forgotten_sessions(&self) -> u64 {
         self.forgotten_sessions

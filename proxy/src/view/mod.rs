@@ -7,8 +7,12 @@ mod describe;
 mod history;
 mod lenient;
 mod record;
+mod source;
+mod summary;
 pub(crate) mod units;
 
 pub(crate) use describe::{Description, Style, brief, label, words};
 pub(crate) use history::{Bounds, Exchange, ExchangeKey, History, Session, SessionKey, Workload};
-pub(crate) use record::{Identity, Record, Verdict};
+pub(crate) use record::{Identity, Record, ToolCall};
+pub(crate) use source::Source;
+pub(crate) use summary::{Page, Summary};

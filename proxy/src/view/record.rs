@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use serde::Serialize;
 use serde::de::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -13,6 +14,7 @@ use crate::session::{Totals, Usage};
 pub(crate) struct Record {
     /// As it was read, without its line ending.
     pub(crate) line: String,
+    pub(crate) version: Option<u64>,
     pub(crate) run: String,
     pub(crate) seq: Option<u64>,
     pub(crate) time: Option<SystemTime>,
@@ -71,6 +73,11 @@ impl Record {
         self.attribution == "turn"
     }
 
+    /// Whether it is no event, but the feed's word that some are missing.
+    pub(crate) fn is_notice(&self) -> bool {
+        self.kind == "feed_notice"
+    }
+
     pub(crate) fn usage(&self) -> Option<Usage> {
         self.inference.as_ref()?.usage
     }
@@ -82,10 +89,12 @@ impl Record {
 }
 
 /// Which workload.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Identity {
     pub(crate) id: String,
     pub(crate) name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -165,13 +174,13 @@ impl Lenient for Content {
 }
 
 object!(Record {
-    run, seq, time, kind = "type", workload, reason,
+    version = "v", run, seq, time, kind = "type", workload, reason,
     direction, source, destination, outcome, help, sni, intercepted, bytes_sent, bytes_received,
     exchange, session, attribution, http, protocol, mcp, a2a, inference,
     uninspected, first_byte = "first_byte_ms", duration = "duration_ms", end, verdicts,
     from, to, totals, sessions_evicted, count,
 });
-object! { Identity { id, name } }
+object! { Identity { id, name, container } }
 object! { Http { method, host, path, status } }
 object! { Mcp { method, tool, resource, prompt, is_error, error, proposed_by, batch, arguments, result } }
 object! { A2a { method, state, error, message, artifact } }

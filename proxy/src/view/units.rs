@@ -46,3 +46,9 @@ pub(crate) fn clock(time: SystemTime) -> String {
     let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
     format!("{hour:02}:{minute:02}:{second:02}.{milliseconds:03}")
 }
+
+/// The day in UTC, as in `2026-12-25`.
+pub(crate) fn date(time: SystemTime) -> String {
+    let time = humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH));
+    time.to_string()[.."1970-01-01".len()].to_owned()
+}

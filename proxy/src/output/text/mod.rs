@@ -1,9 +1,11 @@
 //! The text form of events: one aligned line each, for people. Programs read the JSON form.
 
+mod colour;
 mod describe;
 mod repeats;
 mod row;
 
+pub(crate) use colour::{paint, takes_colour};
 use repeats::Repeats;
 use row::{Line, Row};
 

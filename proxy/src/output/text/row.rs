@@ -1,5 +1,6 @@
 //! The columns of a line, and how they are laid out.
 
+use super::paint;
 use crate::output::Escaped;
 use crate::view::{Style, brief};
 
@@ -54,32 +55,13 @@ impl<'a> Line<'a> {
 
         let text = Escaped(&brief(text, MAX_CELL)).to_string();
         self.column += padding + text.chars().count();
-        match code(style).filter(|_| self.colour) {
-            Some(code) => self
-                .output
-                .extend([code, &text, "\x1b[0m"].concat().bytes()),
-            None => self.output.extend(text.bytes()),
-        }
+        let text = paint(&text, style, self.colour);
+        self.output.extend(text.as_bytes());
     }
 
     pub(super) fn end(self) {
         self.output.push(b'\n');
     }
-}
-
-/// Only the terminal's own palette, which suits its background.
-fn code(style: Style) -> Option<&'static str> {
-    Some(match style {
-        Style::Plain => return None,
-        Style::Dim => "\x1b[2m",
-        Style::Bold => "\x1b[1m",
-        Style::Good => "\x1b[32m",
-        Style::Warning => "\x1b[33m",
-        Style::Bad => "\x1b[1;31m",
-        Style::Mcp => "\x1b[36m",
-        Style::A2a => "\x1b[34m",
-        Style::Inference => "\x1b[35m",
-    })
 }
 
 const GAP: usize = 2;

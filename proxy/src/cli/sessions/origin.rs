@@ -1,0 +1,92 @@
+//! Gets sessions from a running Weir or from a log, in the same form.
+
+use std::path::Path;
+
+use super::choice::fit;
+use crate::cli::client::{Address, encode};
+use crate::cli::printer::warn;
+use crate::error::Error;
+use crate::output::Filter;
+use crate::view::{Bounds, History, Page, Record, Session, Source, Summary, units};
+
+pub(super) enum Origin {
+    Live(Address),
+    Log(Box<History>),
+}
+
+impl Origin {
+    /// Reads a log once through, keeping the exchanges of only those sessions that `id` may mean.
+    pub(super) async fn read(path: &Path, id: Option<String>) -> Result<Self, Error> {
+        let is_wanted =
+            move |session: &str| id.as_ref().is_some_and(|id| fit(session, id).is_some());
+        let mut history = History::new(BOUNDS).only(is_wanted);
+        let mut source = Source::file(path, Filter::default())?;
+        let mut has_gaps = false;
+        while let Some(record) = source.next().await? {
+            has_gaps |= record.kind == "dropped" || record.is_notice();
+            history.add(record);
+        }
+        source.skipped().inspect(|skipped| warn(skipped));
+        if has_gaps {
+            warn("events were lost while this log was written, so calls may be missing");
+        }
+        if let count @ 1.. = history.forgotten_sessions() {
+            let sessions = units::plural(count, "session");
+            warn(&format!(
+                "left out the oldest {sessions}, which can still be shown by id"
+            ));
+        }
+        Ok(Self::Log(history.into()))
+    }
+
+    pub(super) async fn sessions(&self) -> Result<Vec<Summary>, Error> {
+        Ok(match self {
+            Self::Live(address) => pages(address, "/v1/sessions?").await?.sessions,
+            Self::Log(history) => history.sessions().map(Summary::of).collect(),
+        })
+    }
+
+    /// The session's responses as they came. A log adds the requests that had none.
+    pub(super) async fn events(self, session: &Summary) -> Result<Vec<Record>, Error> {
+        match self {
+            Self::Live(address) => {
+                let (id, workload) = (encode(&session.id), encode(&session.workload.id));
+                let path = format!("/v1/sessions/{id}?workload={workload}&");
+                let events = pages(&address, &path).await?.events;
+                Ok(events.into_iter().map(|event| event.0).collect())
+            }
+            Self::Log(history) => {
+                let is_it = |it: &&Session| {
+                    (&it.run, &it.workload.id, &it.id)
+                        == (&session.run, &session.workload.id, &session.id)
+                };
+                let key = history.sessions().find(is_it).map(|it| it.key);
+                let exchanges = history.into_exchanges();
+                let its = exchanges.filter(|exchange| Some(exchange.session) == key);
+                let mut events: Vec<_> = its.map(|exchange| exchange.record).collect();
+                events.sort_by_key(|event| event.time);
+                Ok(events)
+            }
+        }
+    }
+}
+
+/// All the pages of a list, as one. `path` is ready for another parameter.
+async fn pages(address: &Address, path: &str) -> Result<Page, Error> {
+    let path = format!("{path}limit={PAGE}");
+    let mut all: Page = address.json(&path).await?;
+    while let Some(next) = all.next.take() {
+        let path = format!("{path}&after={}", encode(&next));
+        let page: Page = address.json(&path).await?;
+        all.sessions.extend(page.sessions);
+        all.events.extend(page.events);
+        all.next = page.next;
+    }
+    Ok(all)
+}
+
+const PAGE: usize = 100;
+const BOUNDS: Bounds = Bounds {
+    sessions: 100_000,
+    bytes: 256 << 20,
+};
