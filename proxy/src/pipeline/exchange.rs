@@ -246,6 +246,11 @@ impl Exchange {
         }
     }
 
+    /// Tells the session the id of the model's response.
+    pub(crate) fn respond(&self, response: session::Digest) {
+        self.seat.respond(response, &self.call);
+    }
+
     /// Tells the session what an A2A agent has answered.
     pub(crate) fn progress(&mut self, progress: &Progress) {
         self.seat.progress(progress, &mut self.call);

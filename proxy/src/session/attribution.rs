@@ -10,7 +10,7 @@ use super::book::Book;
 use super::record::{Key, Kind, Pending};
 use super::texts::Texts;
 use super::turns::{Phase, Text};
-use super::{Clues, Digest, Name, Proposal, ToolResult, ToolUse};
+use super::{Clues, Digest, Lineage, Name, Proposal, ToolResult, ToolUse};
 
 /// Why an exchange is in its session. It is evidence, which the agent writes, and no proof.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +37,7 @@ pub(crate) struct Placement {
     /// `None` is the workload's own.
     pub(crate) session: Option<Arc<str>>,
     pub(crate) attribution: Attribution,
+    pub(crate) lineage: Lineage,
 }
 
 impl Placement {
@@ -44,6 +45,7 @@ impl Placement {
         Self {
             session: Some(session),
             attribution,
+            lineage: Lineage::Unknown,
         }
     }
 }
@@ -65,7 +67,7 @@ impl Survey {
 
 pub(super) struct Findings {
     /// Those whose message the prompt has.
-    turns: Vec<u64>,
+    pub(super) turns: Vec<u64>,
     sole: Option<Key>,
 }
 
@@ -77,7 +79,9 @@ impl Book {
     pub(super) fn survey(&self, clues: &Clues) -> Option<Survey> {
         let texts = self.turns.texts()?;
         let sole = self.turns.sole();
-        let is_needed = self.decide(&self.evidence(clues)).is_none();
+        let is_needed = self.decide(&self.evidence(clues)).is_none_or(|(key, _)| {
+            self.turns.live(key).len() > 1 && self.lineage(key, clues, None) == Lineage::Unknown
+        });
         is_needed.then_some(Survey { texts, sole })
     }
 
@@ -94,12 +98,15 @@ impl Book {
             false => self.for_conversation(clues, now),
         };
         let (key, attribution) = decided.unwrap_or((Key::OWN, Attribution::None));
+        let mut placement = self.seat(exchange, key, attribution);
+        if self.serves && key != Key::OWN {
+            placement.lineage = self.lineage(key, clues, findings);
+        }
         for result in clues.results.iter().filter(|result| result.is_fresh) {
             self.answer(result, key);
         }
         let ids = clues.tools.iter().map(|tool| self.claim(tool, key));
-        let ids = ids.collect();
-        (self.seat(exchange, key, attribution), ids)
+        (placement, ids.collect())
     }
 
     /// Notes what a model has proposed. The first proposal of a conversation begins its session,
@@ -107,6 +114,7 @@ impl Book {
     pub(super) fn propose(
         &mut self,
         exchange: u64,
+        turn: Option<u64>,
         call: Proposal,
         now: Instant,
     ) -> Option<Placement> {
@@ -117,6 +125,7 @@ impl Book {
         let pending = Pending {
             call,
             exchange,
+            turn,
             time: now,
             is_used: false,
         };
@@ -127,9 +136,9 @@ impl Book {
     }
 
     /// Notes the id of a model's response, which a later call may carry on from.
-    pub(super) fn respond(&mut self, exchange: u64, response: Digest) {
+    pub(super) fn respond(&mut self, exchange: u64, turn: Option<u64>, response: Digest) {
         self.edit(self.seated(exchange), |session, index| {
-            session.mark(response, exchange, index);
+            session.mark(response, turn.unwrap_or(exchange), index);
         });
     }
 

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::record::{Index, Kept, Key, Kind, Pending, Session};
 use super::turns::Turns;
-use super::{Attribution, Event, Events, Evicted, Placement, Retired, Tally, Totals, Workload};
+use super::{
+    Attribution, Event, Events, Evicted, Lineage, Placement, Retired, Tally, Totals, Workload,
+};
 
 pub(super) struct Book {
     pub(super) workload: Arc<Workload>,
@@ -92,7 +94,12 @@ impl Book {
             session.seats += 1;
             session.id.clone()
         });
-        session.map_or_else(Placement::default, |id| Placement::new(id, attribution))
+        let mut placement =
+            session.map_or_else(Placement::default, |id| Placement::new(id, attribution));
+        if self.kind(key) == Kind::Conversation {
+            placement.lineage = Lineage::Conversation;
+        }
+        placement
     }
 
     pub(super) fn unseat(&mut self, exchange: u64, now: Instant) {

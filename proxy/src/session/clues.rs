@@ -3,8 +3,8 @@
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::sync::{Arc, LazyLock};
 
-use super::Content;
 use super::texts::Needle;
+use super::{Caller, Content};
 
 /// What one request says about its session.
 #[derive(Debug, Default)]
@@ -18,6 +18,8 @@ pub(crate) struct Clues {
     /// `Mcp-Session-Id`, which is a credential.
     pub(crate) transport: Option<Digest>,
     pub(crate) traces: Vec<Digest>,
+    /// Of an inbound request.
+    pub(crate) caller: Option<Caller>,
     /// The MCP tools that it calls.
     pub(crate) tools: Vec<ToolUse>,
     /// The latest tool results in a prompt, newest first.
@@ -49,9 +51,14 @@ impl Digest {
 
     /// The trace that a W3C `traceparent` names.
     pub(crate) fn trace(traceparent: &str) -> Option<Self> {
-        let id: [u8; 32] = traceparent.split('-').nth(1)?.as_bytes().try_into().ok()?;
-        let is_valid = id.iter().all(u8::is_ascii_hexdigit) && id != [b'0'; 32];
-        is_valid.then(|| Self::of(("trace", id.map(|digit| digit.to_ascii_lowercase()))))
+        let id = traceparent.split('-').nth(1)?;
+        let is_hex = id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let id = u128::from_str_radix(id, 16).ok()?;
+        (is_hex && id != 0).then(|| Self::of_trace(id.to_be_bytes()))
+    }
+
+    pub(super) fn of_trace(id: [u8; 16]) -> Self {
+        Self::of(("trace", id))
     }
 
     pub(crate) fn task(id: &str) -> Self {

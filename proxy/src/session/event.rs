@@ -125,7 +125,7 @@ pub(crate) enum Carried {
 }
 
 /// A request, and what the parsers have made of its exchange so far.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Call {
     /// Unique within one run.
     pub(crate) exchange: u64,
@@ -161,7 +161,7 @@ impl Call {
 }
 
 /// How an exchange went.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Outcome {
     pub(crate) status: Option<u16>,
     /// Absent, like `status` and `first_byte`, if no response began.
@@ -244,7 +244,7 @@ pub(crate) enum Retired {
 }
 
 /// A plugin's verdict, as recorded.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Ruling {
     pub(crate) plugin: Arc<str>,
     pub(crate) action: Action,

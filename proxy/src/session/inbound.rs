@@ -37,6 +37,7 @@ impl Book {
             phase: Phase::Attended,
             text,
             task: None,
+            caller: None,
             since: now,
         };
         self.turns.remove(number);
@@ -76,6 +77,7 @@ impl Book {
         };
         self.turns.change(exchange, |turn| {
             (turn.owner, turn.text, turn.task) = (key, text, clues.task);
+            turn.caller = clues.caller;
         });
         self.edit(key, |session, index| {
             let names = [&clues.context, &clues.header].into_iter().flatten();

@@ -11,6 +11,7 @@ mod content;
 mod coverage;
 mod event;
 mod inbound;
+mod lineage;
 mod protocol;
 mod record;
 mod request;
@@ -37,8 +38,10 @@ pub(crate) use event::{
     Ruling, Shape, Sink, Uninspected, Workload,
 };
 pub(crate) use inbound::Progress;
+pub(crate) use lineage::{Caller, Lineage};
 pub(crate) use protocol::Scalar;
 pub use protocol::{A2a, Failure, Inference, Mcp, Protocol, ToolCall, Usage};
+pub(crate) use record::weight;
 pub(crate) use request::Asked;
 pub(crate) use seat::{Hidden, Seat};
 pub(crate) use settings::SessionSettings;

@@ -75,7 +75,7 @@ impl Session {
         }
     }
 
-    /// The exchange that showed a mark.
+    /// The exchange that showed a mark. For a model's response in a known turn, it is that turn.
     pub(super) fn origin(&self, mark: Digest) -> Option<u64> {
         let found = self.marks.iter().rfind(|(known, _)| *known == mark);
         found.map(|(_, exchange)| *exchange)
@@ -168,6 +168,8 @@ impl Session {
 pub(super) struct Pending {
     pub(super) call: Proposal,
     pub(super) exchange: u64,
+    /// The turn of that exchange, if it is known.
+    pub(super) turn: Option<u64>,
     pub(super) time: Instant,
     /// An MCP call has matched it. It stays, since that call may be tried again.
     pub(super) is_used: bool,
@@ -183,14 +185,7 @@ pub(super) struct Kept {
 
 impl Kept {
     pub(super) fn new(call: Call, outcome: Outcome, time: Instant) -> Self {
-        let verdicts = outcome.verdicts.iter();
-        let verdicts = verdicts.map(|it| size_of_val(it) + texts([&it.rule, &it.reason]));
-        let bytes = size_of_val(&*call.peers)
-            + call.method.as_str().len()
-            + call.path.len()
-            + texts([&call.host])
-            + call.protocol.as_ref().map_or(0, protocol_bytes)
-            + verdicts.sum::<usize>();
+        let bytes = weight(&call, &outcome);
         Self {
             time,
             call,
@@ -232,6 +227,18 @@ impl Index {
             }
         }
     }
+}
+
+/// About what an exchange that has ended takes on the heap.
+pub(crate) fn weight(call: &Call, outcome: &Outcome) -> usize {
+    let verdicts = outcome.verdicts.iter();
+    let verdicts = verdicts.map(|it| size_of_val(it) + texts([&it.rule, &it.reason]));
+    size_of_val(&*call.peers)
+        + call.method.as_str().len()
+        + call.path.len()
+        + texts([&call.host])
+        + call.protocol.as_ref().map_or(0, protocol_bytes)
+        + verdicts.sum::<usize>()
 }
 
 fn protocol_bytes(protocol: &Protocol) -> usize {

@@ -4,7 +4,7 @@ use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderName, Method, Uri};
 
 use super::inbound::Role;
-use super::{Clues, Digest, Name, Protocol, Said, strings};
+use super::{Caller, Clues, Digest, Name, Protocol, Said, strings};
 
 /// A request, once the parsers have seen it.
 #[derive(Clone, Copy)]
@@ -68,6 +68,13 @@ impl Asked<'_> {
 
 pub(super) fn trace(headers: &HeaderMap) -> Option<Digest> {
     Digest::trace(headers.get("traceparent")?.to_str().ok()?)
+}
+
+/// Two `traceparent` headers name no caller.
+pub(super) fn caller(headers: &HeaderMap) -> Option<Caller> {
+    let mut values = headers.get_all("traceparent").iter();
+    let only = values.next().filter(|_| values.next().is_none())?;
+    Caller::parse(only.to_str().ok()?)
 }
 
 /// The user's words in a body of no known protocol: the last string under a key that is usual for them.

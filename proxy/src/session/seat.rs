@@ -10,7 +10,9 @@ use super::inbound::Progress;
 use super::record::{Kept, Key};
 use super::request::{self, Asked};
 use super::turns::{Phase, Text};
-use super::{Call, Clues, Digest, Direction, End, Ledger, Outcome, Proposal, Protocol, Tally};
+use super::{
+    Call, Clues, Digest, Direction, End, Ledger, Lineage, Outcome, Proposal, Protocol, Tally,
+};
 
 /// The place of an exchange, or of an inbound tunnel, among its workload's sessions.
 pub(crate) struct Seat {
@@ -103,10 +105,12 @@ impl Seat {
         clues.traces.extend(request::trace(asked.headers));
         if self.is_inbound {
             let role = asked.role(call.protocol.as_ref(), &mut clues);
+            clues.caller = clues.caller.or_else(|| request::caller(asked.headers));
             call.placement = self.ledger.with(|book, now| {
                 self.forget_early_trace(book);
                 book.open(self.number, role, &clues, now)
             });
+            call.placement.lineage = Lineage::Turn(self.number, clues.caller);
             self.early_trace = None;
         } else {
             self.attribute(&clues, asked.body, call);
@@ -116,14 +120,15 @@ impl Seat {
     /// Notes a tool call that a model has proposed, before the agent is given it.
     pub(crate) fn propose(&self, proposal: Proposal, call: &mut Call) {
         if !self.is_inbound {
-            let moved = (self.ledger).with(|book, now| book.propose(self.number, proposal, now));
+            let moved = (self.ledger)
+                .with(|book, now| book.propose(self.number, turn(call), proposal, now));
             call.placement = moved.unwrap_or_else(|| call.placement.clone());
         }
     }
 
-    pub(crate) fn respond(&self, response: Digest) {
+    pub(crate) fn respond(&self, response: Digest, call: &Call) {
         if !self.is_inbound {
-            (self.ledger).with(|book, _| book.respond(self.number, response));
+            (self.ledger).with(|book, _| book.respond(self.number, turn(call), response));
         }
     }
 
@@ -233,6 +238,13 @@ impl Seat {
         if let Some(trace) = &self.early_trace {
             book.index.remove(**trace, Key::OWN);
         }
+    }
+}
+
+fn turn(call: &Call) -> Option<u64> {
+    match call.placement.lineage {
+        Lineage::Turn(number, _) => Some(number),
+        Lineage::Unknown | Lineage::Conversation => None,
     }
 }
 

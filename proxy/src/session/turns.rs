@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Digest;
 use super::record::Key;
 use super::texts::{Needle, Texts};
+use super::{Caller, Digest};
 
 /// Something that the workload may be working on for a user.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +15,7 @@ pub(super) struct Turn {
     pub(super) phase: Phase,
     pub(super) text: Text,
     pub(super) task: Option<Digest>,
+    pub(super) caller: Option<Caller>,
     /// When it entered its phase.
     pub(super) since: Instant,
 }
@@ -69,6 +70,8 @@ pub(super) struct Turns {
 #[derive(Default)]
 struct Owned {
     phases: [usize; 4],
+    /// Of its turns. The workload's own session has no use for them.
+    numbers: Vec<u64>,
     /// When evidence last pointed to this owner.
     heard: Option<Instant>,
 }
@@ -85,7 +88,11 @@ impl Turns {
         }
         self.phases[phase] += 1;
         if turn.phase != Phase::Over {
-            self.owners.entry(turn.owner).or_default().phases[phase] += 1;
+            let owned = self.owners.entry(turn.owner).or_default();
+            owned.phases[phase] += 1;
+            owned
+                .numbers
+                .extend((turn.owner != Key::OWN).then_some(number));
         }
         match turn.text {
             Text::None => {}
@@ -103,6 +110,7 @@ impl Turns {
             && let Some(owned) = self.owners.get_mut(&turn.owner)
         {
             owned.phases[turn.phase as usize] -= 1;
+            owned.numbers.retain(|other| *other != number);
             if owned.phases == [0; 4] {
                 self.owners.remove(&turn.owner);
             }
@@ -163,6 +171,11 @@ impl Turns {
     /// Whether the workload may still make calls for this session.
     pub(super) fn is_live(&self, owner: Key) -> bool {
         self.owners.contains_key(&owner)
+    }
+
+    /// The turns for which it may.
+    pub(super) fn live(&self, owner: Key) -> &[u64] {
+        self.owners.get(&owner).map_or(&[], |owned| &owned.numbers)
     }
 
     /// The session that has every turn, if a caller of it is waiting.

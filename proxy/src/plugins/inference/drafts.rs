@@ -94,7 +94,7 @@ impl Drafts {
             }
         }
         if let Some(response) = self.response.take() {
-            exchange.seat().respond(response);
+            exchange.respond(response);
         }
     }
 }

@@ -10,7 +10,9 @@ use crate::plugins::Action;
 use crate::plugins::json::Shape;
 use crate::plugins::record::{self, Room};
 use crate::plugins::rpc;
-use crate::session::{Canonical, Digest, Mcp, Protocol, Said, Seat, ToolUse, longest_string};
+use crate::session::{
+    Caller, Canonical, Digest, Mcp, Protocol, Said, Seat, ToolUse, longest_string,
+};
 
 /// The record of an MCP request. One that is posted `to_endpoint` of a stream needs no other sign.
 pub(super) fn recognise(
@@ -112,11 +114,13 @@ fn leave_clues(envelopes: &Envelopes<'_>, seat: &mut Seat) {
     for (position, envelope) in envelopes.list.iter().take(record::LIST).enumerate() {
         let params = &envelope.params.fields;
         let traceparent = params.meta.traceparent.text(record::NAME);
-        let trace = traceparent.and_then(|value| Digest::trace(&value));
+        let trace = traceparent.as_deref().and_then(Digest::trace);
         seat.clues().traces.extend(trace);
         let arguments = params.arguments.bytes();
         if seat.is_inbound() {
-            // A batch has no one message.
+            // A batch has no one message, and no one caller.
+            let traceparent = traceparent.filter(|_| !envelopes.is_array);
+            seat.clues().caller = traceparent.as_deref().and_then(Caller::parse);
             seat.clues().said = (!envelopes.is_array).then(|| {
                 Said::new(
                     &String::from_utf8_lossy(arguments),
