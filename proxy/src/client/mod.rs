@@ -1,174 +1,155 @@
-//! Weir's own HTTP/1 calls. They leave from Weir's cgroup and network, so they are never captured.
+//! Weir's own calls. They leave from Weir's cgroup and network, so they are never captured.
 
+mod dial;
+mod http2;
 mod key;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::error::Error;
-use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use bytes::Bytes;
+use dial::Dialer;
+pub(crate) use dial::is_callable;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
-use http::uri::Authority;
-use http::{Request, Response, Uri};
-use hyper::body::{Body, Incoming};
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderMap, HeaderValue, Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
+pub(crate) use http2::Http2Client;
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
 pub(crate) use key::Key;
 use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout};
-use tokio_rustls::TlsConnector;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
 
-use crate::listeners;
 use crate::net::{Post, Reply};
-use crate::resolve::Resolver;
 
-/// Posts JSON to one URL, follows no redirect, and uses no proxy. The caller bounds the time that
-/// a call takes, and how many there are at once.
+/// Posts to one URL in HTTP/1, follows no redirect, and uses no proxy. The caller bounds the time
+/// that a call takes, and how many there are at once.
 pub(crate) struct Client {
-    url: Uri,
-    /// `None` for cleartext.
-    tls: Option<TlsConnector>,
+    dialer: Dialer,
     key: Option<Key>,
-    resolver: Resolver,
     /// With the time of each one's last answer, the latest last.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    idle: Mutex<Vec<(Http1, Instant)>>,
 }
 
-type Connection = SendRequest<String>;
+/// A whole response. Its body is `None` if it is too large to keep.
+pub(crate) type Answer = Response<Option<Vec<u8>>>;
+
+type Http1 = Connection<SendRequest<Full<Bytes>>>;
 
 impl Client {
     pub(crate) fn new(url: Uri, tls: Option<Arc<ClientConfig>>, key: Option<Key>) -> Self {
         Self {
-            url,
-            tls: tls.map(TlsConnector::from),
+            dialer: Dialer::new(url, tls),
             key,
-            resolver: Resolver::default(),
             idle: Mutex::default(),
         }
     }
 
-    async fn request(&self, json: String) -> io::Result<Request<String>> {
-        let mut request = Request::post(self.url.path())
-            .header(HOST, self.url.authority().map_or("", Authority::as_str))
-            .header(USER_AGENT, "weir")
-            .header(ACCEPT, "application/json")
-            .header(CONTENT_TYPE, "application/json");
-        if let Some(key) = &self.key {
-            let value = key.header().await.map_err(during("cannot read the key"))?;
-            request = request.header(AUTHORIZATION, value);
-        }
-        request.body(json).map_err(io::Error::other)
-    }
-
-    async fn connect(&self) -> io::Result<Connection> {
-        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let usual = if self.tls.is_some() { 443 } else { 80 };
-        let port = self.url.port_u16().unwrap_or(usual);
-        let addresses = self.resolver.resolve(host, port).await?;
-        if addresses.iter().copied().any(listeners::is_own) {
-            return Err(io::Error::other("it is one of Weir's own listeners"));
-        }
-        let stream = dial(&addresses).await.map_err(during("cannot connect"))?;
-        stream.set_nodelay(true)?;
-        let Some(tls) = &self.tls else {
-            return begin(stream).await;
-        };
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        let stream = tls.connect(name, stream).await;
-        begin(stream.map_err(during("TLS failed"))?).await
-    }
-
-    fn reuse(&self) -> Option<Connection> {
-        let mut idle = self.idle();
-        idle.retain(|(connection, since)| !connection.is_closed() && since.elapsed() < IDLE);
-        idle.pop().map(|(connection, _)| connection)
-    }
-
-    async fn receive(
-        &self,
-        response: Response<Incoming>,
-        connection: Connection,
-    ) -> io::Result<Reply> {
-        let (head, mut incoming) = response.into_parts();
-        let (status, mut body) = (head.status.as_u16(), Vec::new());
-        while let Some(frame) = poll_fn(|cx| Pin::new(&mut incoming).poll_frame(cx)).await {
-            let frame = frame.map_err(during("the answer broke off"))?;
-            let data = frame.into_data().unwrap_or_default();
-            if body.len() + data.len() > LARGEST_BODY {
-                return Ok(Reply { status, body: None });
-            }
-            body.extend_from_slice(&data);
-        }
-        self.idle().push((connection, Instant::now()));
-        let body = Some(body);
-        Ok(Reply { status, body })
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Post for Client {
-    async fn post(&self, json: String) -> io::Result<Reply> {
-        let request = self.request(json).await?;
+    /// The error says what failed, and has nothing of the request or the answer.
+    pub(crate) async fn call(&self, headers: HeaderMap, body: Bytes) -> io::Result<Answer> {
+        let request = self.request(headers, body).await?;
         // A server may close an idle connection just as it is used, so a failure here says nothing.
         if let Some(mut connection) = self.reuse()
             && let Ok(response) = send(&mut connection, request.clone()).await
         {
             return self.receive(response, connection).await;
         }
-        let mut connection = self.connect().await?;
+        let handshake = http1::handshake(TokioIo::new(self.dialer.open().await?)).await;
+        let mut connection = Connection::start(handshake.map_err(io::Error::other)?);
         let response = send(&mut connection, request).await;
         let response = response.map_err(during("no answer came"))?;
         self.receive(response, connection).await
     }
+
+    async fn request(&self, headers: HeaderMap, body: Bytes) -> io::Result<Request<Full<Bytes>>> {
+        let url = &self.dialer.url;
+        let mut request = Request::post(url.path_and_query().map_or("/", PathAndQuery::as_str))
+            .header(HOST, url.authority().map_or("", Authority::as_str))
+            .header(USER_AGENT, "weir");
+        if let Some(key) = &self.key {
+            let value = key.header().await.map_err(during("cannot read the key"))?;
+            request = request.header(AUTHORIZATION, value);
+        }
+        let mut request = request.body(Full::new(body)).map_err(io::Error::other)?;
+        request.headers_mut().extend(headers);
+        Ok(request)
+    }
+
+    fn reuse(&self) -> Option<Http1> {
+        let mut idle = self.idle();
+        idle.retain(|(connection, since)| !connection.sender.is_closed() && since.elapsed() < IDLE);
+        idle.pop().map(|(connection, _)| connection)
+    }
+
+    async fn receive(&self, response: Response<Incoming>, connection: Http1) -> io::Result<Answer> {
+        let ((head, mut incoming), mut body) = (response.into_parts(), Vec::new());
+        while let Some(frame) = incoming.frame().await {
+            let frame = frame.map_err(during(BROKE_OFF))?;
+            let data = frame.into_data().unwrap_or_default();
+            if body.len() + data.len() > LARGEST_BODY {
+                return Ok(Answer::from_parts(head, None));
+            }
+            body.extend_from_slice(&data);
+        }
+        self.idle().push((connection, Instant::now()));
+        Ok(Answer::from_parts(head, Some(body)))
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Http1, Instant)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
-async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-    let (last, earlier) = addresses.split_last().ok_or(io::ErrorKind::NotFound)?;
-    for address in earlier {
-        if let Ok(Ok(stream)) = timeout(PATIENCE_WITH_ONE, TcpStream::connect(address)).await {
-            return Ok(stream);
+impl Post for Client {
+    async fn post(&self, json: String) -> io::Result<Reply> {
+        let kind = HeaderValue::from_static("application/json");
+        let headers = HeaderMap::from_iter([(ACCEPT, kind.clone()), (CONTENT_TYPE, kind)]);
+        let (head, body) = self.call(headers, json.into()).await?.into_parts();
+        let status = head.status.as_u16();
+        Ok(Reply { status, body })
+    }
+}
+
+/// Dropping it closes the socket, even if the server has stopped reading.
+struct Connection<S> {
+    sender: S,
+    _task: JoinSet<()>,
+}
+
+impl<S> Connection<S> {
+    fn start((sender, driver): (S, impl Future + Send + 'static)) -> Self {
+        let mut task = JoinSet::new();
+        task.spawn(async { drop(driver.await) });
+        Self {
+            sender,
+            _task: task,
         }
     }
-    TcpStream::connect(last).await
-}
-
-/// The connection's task ends when it is dropped, or when a request on it is.
-async fn begin(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> io::Result<Connection> {
-    let handshake = http1::handshake(hyper_util::rt::TokioIo::new(stream)).await;
-    let (connection, task) = handshake.map_err(io::Error::other)?;
-    tokio::spawn(task);
-    Ok(connection)
 }
 
 async fn send(
-    connection: &mut Connection,
-    request: Request<String>,
+    connection: &mut Http1,
+    request: Request<Full<Bytes>>,
 ) -> hyper::Result<Response<Incoming>> {
-    connection.ready().await?;
-    connection.send_request(request).await
+    connection.sender.ready().await?;
+    connection.sender.send_request(request).await
 }
 
 fn during<E: Error>(step: &str) -> impl Fn(E) -> io::Error {
     move |error| io::Error::other(format!("{step}: {error}"))
 }
 
+const BROKE_OFF: &str = "the answer broke off";
+
 /// Room for a model's reasoning.
 const LARGEST_BODY: usize = 256 << 10;
 
 /// Less than it takes a NAT to forget a connection, after which a request would get no answer.
 const IDLE: Duration = Duration::from_secs(30);
-
-/// So that an address which drops packets leaves time for the next.
-const PATIENCE_WITH_ONE: Duration = Duration::from_secs(1);

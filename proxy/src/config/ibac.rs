@@ -9,7 +9,7 @@ use serde::de::Error as _;
 use super::exclusion::{PORTS, parse_port, split_port};
 use super::tls::read_path;
 use super::{Mistake, Node, or_default, quantity};
-use crate::client::{Client, Key};
+use crate::client::{Client, Key, is_callable};
 use crate::plugins::ibac::{Ibac, NoIntent, Settings, Skip};
 
 /// Reads the key and the certificates, and calls nothing.
@@ -78,16 +78,7 @@ fn read_endpoint(node: &Node) -> Result<Uri, Mistake> {
     let text = node.text().unwrap_or_default().trim_end_matches('/');
     let base = text.strip_suffix(COMPLETIONS).unwrap_or(text);
     let url = format!("{base}{COMPLETIONS}").parse::<Uri>().ok();
-    let url = url.filter(|url| {
-        let (Some(host), Some(authority)) = (url.host(), url.authority()) else {
-            return false;
-        };
-        matches!(url.scheme_str(), Some("http" | "https"))
-            && !host.is_empty()
-            && (authority == host || url.port_u16().is_some())
-            && !authority.as_str().contains('@')
-            && !text.contains(['?', '#'])
-    });
+    let url = url.filter(|url| is_callable(url) && !text.contains(['?', '#']));
     url.ok_or_else(|| {
         Mistake::new("`endpoint` takes an http or https URL with no user, password or query")
             .at(node.line)
