@@ -13,7 +13,7 @@ use crate::config::{Config, Registry, Trust};
 use crate::error::{Error, HELP};
 use crate::explicit::{self, Bound, Explicit};
 use crate::output::admin::{Admin, Socket};
-use crate::output::{Destination, Feed, Hub, Log, LogOptions, Service};
+use crate::output::{Destination, Exporter, Feed, Hub, Log, LogOptions, Service};
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Relay};
 use crate::session::{Event, Sink, Workload};
@@ -138,11 +138,12 @@ impl Plan {
                 .map_or(destination, Destination::File),
         })?;
         let service = Service::start()?;
+        let exporter = Exporter::start(&service);
         let feed = Feed::new(&self.config.limits, &self.config.timeouts);
         let events = Arc::new(Hub {
             log: log.clone(),
             feed: feed.clone(),
-            observers: Vec::new(),
+            observers: Vec::from_iter(exporter.clone().map(|it| it as _)),
         });
         let trust = self.injected_certificate().map(str::to_owned);
         let Self {
@@ -210,6 +211,7 @@ impl Plan {
             log,
             feed,
             relay,
+            exporter,
             _service: service,
             drain: config.timeouts.drain,
         })
@@ -224,6 +226,7 @@ pub(super) struct Proxy {
     pub(super) log: Arc<Log>,
     feed: Arc<Feed>,
     relay: Rc<Relay>,
+    exporter: Option<Arc<Exporter>>,
     _service: Service,
     drain: Duration,
 }
@@ -271,6 +274,9 @@ impl Proxy {
         self.relay.stop().await;
         self.feed.close().await;
         self.log.close();
+        if let Some(exporter) = &self.exporter {
+            exporter.close().await;
+        }
     }
 }
 
