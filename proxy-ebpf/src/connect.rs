@@ -8,7 +8,8 @@ use aya_log_ebpf::debug;
 use weir_common::{Address, Endpoint, Listener, Notice, Origin, Prefix, Site};
 
 use crate::maps::{
-    self, CURRENT, EXCLUDED, LISTENERS, LOOPBACK, OURS, REDIRECTS, ROUTES, Redirect, SHARES,
+    self, CURRENT, ENFORCES, EXCLUDED, LISTENERS, LOOPBACK, OURS, REDIRECTS, ROUTES, Redirect,
+    SHARES,
 };
 use crate::{ALLOW, IPPROTO_TCP, address, lookup, notice, set_address};
 
@@ -120,9 +121,8 @@ fn is_ours(context: &SockAddrContext, proxy: &Endpoint) -> bool {
 #[inline(always)]
 fn miss(site: &Site, kind: u32, destination: &Endpoint) -> i32 {
     notice::send(site, kind, destination);
-    // SAFETY: it is a plain byte. The read is volatile because the loader may change it.
-    match unsafe { (&raw const ENFORCES).read_volatile() } {
-        0 => ALLOW,
+    match ENFORCES.get(0) {
+        Some(0) => ALLOW,
         _ => refuse(EPERM),
     }
 }
@@ -133,10 +133,6 @@ fn refuse(errno: i32) -> i32 {
     unsafe { bpf_set_retval(-errno) };
     0
 }
-
-/// The proxy sets it to 1 if a plugin enforces, since what went direct would pass unjudged.
-#[unsafe(no_mangle)]
-static ENFORCES: u8 = 0;
 
 const EPERM: i32 = 1;
 const ENETUNREACH: i32 = 101;

@@ -43,6 +43,10 @@ pub static EXCLUDED: LpmTrie<Prefix, u8, { 1 << 22 }, ON_DEMAND> = LpmTrie::new(
 #[btf_map]
 pub static LOOPBACK: HashMap<u32, u8, 1> = HashMap::new();
 
+/// 1 while a plugin enforces, since what went direct would pass unjudged.
+#[btf_map]
+pub static ENFORCES: Array<u32, 1> = Array::new();
+
 #[btf_map]
 pub static REDIRECTS: SkStorage<Redirect> = SkStorage::new();
 

@@ -40,13 +40,15 @@ impl Weir {
 
     /// Lets the config's `plugins` list `name`, in place of any other plugin of that name.
     ///
-    /// `factory` runs at start if the plugin is listed and not `off`. It gets the entry's `config`
-    /// as a `C`, which is `()` for a plugin that takes none. A key that `C` lacks, and an error
-    /// from `factory`, are reported as mistakes in the config, with their line.
+    /// `factory` runs if the plugin is listed and not `off`: at start, and again at each reload of
+    /// the config, then on a thread that has no async runtime. What must outlive a reload belongs in
+    /// the closure. It gets the entry's `config` as a `C`, which is `()` for a plugin that takes
+    /// none. A key that `C` lacks, and an error from `factory`, are reported as mistakes in the
+    /// config, with their line.
     pub fn plugin<C: DeserializeOwned, P: Plugin>(
         mut self,
         name: &str,
-        factory: impl Fn(C) -> Result<P, Box<dyn Error + Send + Sync>> + 'static,
+        factory: impl Fn(C) -> Result<P, Box<dyn Error + Send + Sync>> + Send + Sync + 'static,
     ) -> Self {
         self.registry.register(name, factory);
         self

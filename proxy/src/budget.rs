@@ -43,16 +43,21 @@ struct Holder {
 /// A resource, and how much of it is in use.
 #[derive(Debug)]
 pub(crate) struct Pool {
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
 }
 
 impl Pool {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
-            limit,
+            limit: AtomicUsize::new(limit),
             used: AtomicUsize::new(0),
         })
+    }
+
+    /// What is leased stays so, even if it is now over the limit.
+    pub(crate) fn resize(&self, limit: usize) {
+        self.limit.store(limit, Relaxed);
     }
 }
 
@@ -68,7 +73,10 @@ impl Lease {
         let Holder { pool, held } = &*self.share.0;
         let wanted = held.load(Relaxed).saturating_add(more);
         let take = |used: usize| {
-            let free = pool.limit.checked_sub(used.checked_add(more)?)?;
+            let free = pool
+                .limit
+                .load(Relaxed)
+                .checked_sub(used.checked_add(more)?)?;
             is_fair(wanted, free).then_some(used + more)
         };
         let taken = pool.used.fetch_update(Relaxed, Relaxed, take);

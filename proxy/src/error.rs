@@ -38,6 +38,14 @@ impl Error {
         self
     }
 
+    pub(crate) fn problem(&self) -> &str {
+        &self.problem
+    }
+
+    pub(crate) fn fix(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+
     pub(crate) fn exit_code(&self) -> ExitCode {
         ExitCode::from(self.status)
     }

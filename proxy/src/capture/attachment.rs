@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -27,6 +28,8 @@ pub(super) struct Attachment {
     /// Empty once redirecting has stopped.
     redirectors: RefCell<Links>,
     _followers: Links,
+    /// Empty unless QUIC is refused, which ends when redirecting does.
+    quic: RefCell<Links>,
     /// Lasts as long as the redirecting.
     trust: RefCell<Option<Injection>>,
     sites: Sites,
@@ -68,12 +71,15 @@ impl Attachment {
             target,
             redirectors: RefCell::new(redirectors),
             _followers: followers,
+            quic: RefCell::default(),
             trust: RefCell::default(),
             stranger: Notify::new(),
             is_sandboxed: Cell::new(false),
             is_in_the_host: Cell::new(false),
             unsteered: Cell::new(None),
         };
+        let followed = attachment.follow_quic_setting(programs);
+        followed.map_err(|error| attachment.target.refusal(describe(&*error)))?;
         // A process that joins an empty cgroup is most often in Weir's own namespace. Listening there
         // already covers its very first connection.
         let listening = match attachment.monitor.state() {
@@ -104,6 +110,31 @@ impl Attachment {
         self.steer().map_err(|reason| self.target.refusal(reason))
     }
 
+    /// Takes up what a reload has changed, which has been `written` to the maps.
+    pub(super) fn reload(&self, programs: &mut Programs, written: &io::Result<()>) {
+        if let Err(error) = written {
+            self.uncovered(&format!(
+                "the kernel has not taken all the new config: {error}"
+            ));
+        }
+        if let Err(error) = self.follow_quic_setting(programs) {
+            self.uncovered(&format!(
+                "its QUIC cannot be refused: {}",
+                describe(&*error)
+            ));
+        }
+    }
+
+    fn follow_quic_setting(&self, programs: &mut Programs) -> Result<(), Failure> {
+        let mut links = self.quic.borrow_mut();
+        if !self.context.refuses_quic.get() || self.redirectors.borrow().is_empty() {
+            links.clear();
+        } else if links.is_empty() {
+            *links = programs.attach_quic(&self.target.cgroup)?;
+        }
+        Ok(())
+    }
+
     /// Says what is covered now, and what is not.
     pub(super) fn announce(&self) {
         self.look_for_sandbox();
@@ -129,7 +160,7 @@ impl Attachment {
         );
         let destination = SocketAddr::from(notice.origin.destination);
         let missed = |why| {
-            let what = match self.context.enforces {
+            let what = match self.context.enforces.get() {
                 true => {
                     format!("was refused a connection to {destination} that no plugin could judge")
                 }
@@ -252,6 +283,7 @@ impl Attachment {
             let _ = self.context.maps.set_slot(self.target.cgroup.id, 0);
         }
         self.sites.stop_steering();
+        self.quic.take();
         self.trust.take();
         !redirectors.is_empty()
     }
@@ -298,9 +330,8 @@ impl Attachment {
 
     fn look_for_older_connections(&self) {
         let namespaces = self.sites.namespaces();
-        match survey::direct_connections(&self.target.cgroup, &namespaces, &self.context.config)
-            .as_deref()
-        {
+        let config = self.context.config.borrow();
+        match survey::direct_connections(&self.target.cgroup, &namespaces, &config).as_deref() {
             Ok([]) => {}
             Ok([only]) => {
                 self.uncovered(&format!("a connection to {only} is older than the attach"))

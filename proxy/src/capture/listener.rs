@@ -40,7 +40,7 @@ impl Listener {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
 
         let ports = loopback::open_each(&namespace, |port| {
-            context.config.loopback.contains(&port)
+            context.config.borrow().loopback.contains(&port)
                 || member.is_some_and(|member| member.ports.contains(&port))
         })?;
         for port in &ports {

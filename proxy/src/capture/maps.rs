@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use aya::Ebpf;
 use aya::maps::lpm_trie::Key;
-use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, SkStorage};
+use aya::maps::{Array, HashMap, LpmTrie, Map, MapData, MapError, SkStorage};
 use aya::programs::ProgramFd;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use weir_common::{Address, Flow, Listener, MAX_FLOWS, MAX_WORKLOADS, Origin, Prefix, Share, Site};
@@ -18,7 +18,7 @@ use weir_common::{Address, Flow, Listener, MAX_FLOWS, MAX_WORKLOADS, Origin, Pre
 use super::inbound;
 use super::programs::{Failure, describe};
 use super::syscall::{self, Hook};
-use crate::config::CaptureConfig;
+use crate::config::{CaptureConfig, Exclusion};
 
 pub(super) struct Maps {
     #[expect(
@@ -32,23 +32,18 @@ pub(super) struct Maps {
     current: RefCell<HashMap<MapData, u64, u8>>,
     /// The socket filter that removes entries from `current`.
     pub(super) route_filter: ProgramFd,
+    excluded: RefCell<LpmTrie<MapData, Prefix, u8>>,
+    enforces: RefCell<Array<MapData, u32>>,
+    /// No program that is loaded later can use a map whose descriptor has been closed.
+    _loopback: HashMap<MapData, u32, u8>,
     flows: HashMap<MapData, Flow, Origin>,
     pub(super) shares: Shares,
     pub(super) inbound: inbound::Program,
 }
 
 impl Maps {
-    /// Takes the maps from a loaded object, and fills in those that come from the config.
+    /// Takes the maps from a loaded object, and fills in the one that only a start can change.
     pub(super) fn new(object: &mut Ebpf, config: &CaptureConfig) -> Result<Self, Failure> {
-        let mut excluded: LpmTrie<_, Prefix, u8> = take(object, "EXCLUDED")?;
-        for exclusion in &config.exclude {
-            let port = exclusion.port.unwrap_or(0).into();
-            let key = match exclusion.network {
-                Some(network) => prefix(port, network),
-                None => Key::new(Prefix::SCOPE_BITS, Prefix::new(port, Address::default())),
-            };
-            excluded.insert(&key, 1, 0)?;
-        }
         let mut loopback: HashMap<_, u32, u8> = take(object, "LOOPBACK")?;
         for &port in &config.loopback {
             loopback.insert(u32::from(port), 1, 0)?;
@@ -67,9 +62,34 @@ impl Maps {
             listeners: RefCell::new(take(object, "LISTENERS")?),
             ours: RefCell::new(take(object, "OURS")?),
             routes: RefCell::new(take(object, "ROUTES")?),
+            excluded: RefCell::new(take(object, "EXCLUDED")?),
+            enforces: RefCell::new(take(object, "ENFORCES")?),
+            _loopback: loopback,
             flows: take(object, "FLOWS")?,
             inbound: inbound::Program::new(object)?,
         })
+    }
+
+    /// Replaces the exclusions. One that is in both lists is never absent meanwhile.
+    pub(super) fn set_excluded(&self, old: &[Exclusion], new: &[Exclusion]) -> io::Result<()> {
+        let key = |exclusion: &Exclusion| {
+            let port = exclusion.port.unwrap_or(0).into();
+            match exclusion.network {
+                Some(network) => prefix(port, network),
+                None => Key::new(Prefix::SCOPE_BITS, Prefix::new(port, Address::default())),
+            }
+        };
+        let mut excluded = self.excluded.borrow_mut();
+        for gone in old.iter().filter(|exclusion| !new.contains(exclusion)) {
+            // It fails only if there is none.
+            let _ = excluded.remove(&key(gone));
+        }
+        (new.iter()).try_for_each(|exclusion| excluded.insert(&key(exclusion), 1, 0).map_err(to_io))
+    }
+
+    pub(super) fn set_enforces(&self, enforces: bool) -> io::Result<()> {
+        let mut map = self.enforces.borrow_mut();
+        map.set(0, u32::from(enforces), 0).map_err(to_io)
     }
 
     /// Tells the programs on a cgroup which workload it is. With 0 they do nothing.

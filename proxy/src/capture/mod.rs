@@ -32,7 +32,7 @@ mod target;
 pub(crate) mod trust;
 mod upstream;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
@@ -55,7 +55,7 @@ use tokio::task::JoinHandle;
 use trust::Injector;
 use weir_common::{Caller, MAX_FLOWS, MAX_WORKLOADS, Notice};
 
-use crate::config::CaptureConfig;
+use crate::config::{CaptureConfig, Config};
 use crate::error::Error;
 use crate::net::Accepted;
 use crate::session::Events;
@@ -79,7 +79,7 @@ pub(crate) struct Settings<'a> {
 
 /// The loaded programs, and the workloads that they are attached to. Dropping it detaches them.
 pub(crate) struct Capture {
-    programs: Programs,
+    programs: RefCell<Programs>,
     context: Rc<Context>,
     workloads: Rc<Workloads>,
     _tasks: [Task; 3],
@@ -101,14 +101,15 @@ impl Capture {
             maps,
             entrances: Entrances::default(),
             home,
-            config: settings.config.clone(),
-            enforces: settings.enforces,
+            config: RefCell::new(settings.config.clone()),
+            enforces: Cell::new(settings.enforces),
+            refuses_quic: Cell::new(settings.refuses_quic),
             events: settings.events,
             serve: settings.serve,
         });
         let workloads = Rc::new(Workloads {
             by_slot: RefCell::default(),
-            largest_share: settings.connections.max(SMALLEST_SHARE),
+            largest_share: Cell::new(settings.connections.max(SMALLEST_SHARE)),
             emptied: Notify::new(),
         });
 
@@ -124,7 +125,7 @@ impl Capture {
         });
         let births = Task::spawn(Rc::clone(&workloads).follow_births(Rc::clone(&context)));
         Ok(Self {
-            programs,
+            programs: RefCell::new(programs),
             context,
             workloads,
             _tasks: [notices, births, Task::spawn(feeds.log.forward())],
@@ -151,7 +152,7 @@ impl Capture {
             new.push(Attachment::prepare(
                 target,
                 slot,
-                &mut self.programs,
+                self.programs.get_mut(),
                 &self.context,
                 self.injector.as_ref(),
             )?);
@@ -181,6 +182,23 @@ impl Capture {
         drop(by_slot);
         self.workloads.share_out(&self.context.maps);
         Ok(())
+    }
+
+    /// Takes up a new config, but for its `capture.loopback`, which the listeners' ports depend on.
+    pub(crate) fn reload(&self, config: &Config, enforces: bool) {
+        let (context, new) = (&self.context, &config.capture.exclude);
+        let old = std::mem::replace(&mut context.config.borrow_mut().exclude, new.clone());
+        let written =
+            (context.maps.set_enforces(enforces)).and(context.maps.set_excluded(&old, new));
+        context.enforces.set(enforces);
+        context.refuses_quic.set(config.tls.refuses_quic());
+        for entry in self.workloads.by_slot.borrow().values() {
+            entry
+                .attachment
+                .reload(&mut self.programs.borrow_mut(), &written);
+        }
+        (self.workloads.largest_share).set(config.limits.connections.max(SMALLEST_SHARE));
+        self.workloads.share_out(&context.maps);
     }
 
     /// Resolves once every workload has ended.
@@ -231,15 +249,16 @@ struct Context {
     entrances: Entrances,
     /// Weir's own network namespace.
     home: Arc<Namespace>,
-    config: CaptureConfig,
-    enforces: bool,
+    config: RefCell<CaptureConfig>,
+    enforces: Cell<bool>,
+    refuses_quic: Cell<bool>,
     events: Events,
     serve: Box<dyn Fn(Accepted)>,
 }
 
 struct Workloads {
     by_slot: RefCell<BTreeMap<u32, Entry>>,
-    largest_share: usize,
+    largest_share: Cell<usize>,
     emptied: Notify,
 }
 
@@ -271,7 +290,7 @@ impl Workloads {
     fn share_out(&self, maps: &Maps) {
         let by_slot = self.by_slot.borrow();
         for &slot in by_slot.keys() {
-            let share = self.largest_share.min(MAX_FLOWS / by_slot.len());
+            let share = self.largest_share.get().min(MAX_FLOWS / by_slot.len());
             maps.shares.set_limit(slot, share);
         }
     }

@@ -22,7 +22,6 @@ use crate::error::Error;
 pub(super) struct Programs {
     object: Ebpf,
     pub(super) identity: Identity,
-    refuses_quic: bool,
 }
 
 impl Programs {
@@ -41,7 +40,6 @@ impl Programs {
         let Settings {
             config,
             state_directory,
-            refuses_quic,
             ..
         } = *settings;
         // The verifier removes the statements above this level, so they cost nothing.
@@ -51,18 +49,15 @@ impl Programs {
         } else {
             Level::Warn
         } as u8;
-        let enforces = u8::from(settings.enforces);
         let mut object = EbpfLoader::new()
             .btf(None)
             .override_global(aya_log::LEVEL, &level, true)
-            .override_global("ENFORCES", &enforces, true)
             .map_max_entries("LOOPBACK", config.loopback.len().max(1) as u32)
             .load(OBJECT)?;
         for (_, program) in object.programs_mut() {
             match program {
                 Program::CgroupSockAddr(program) => program.load()?,
                 Program::CgroupSock(program) => program.load()?,
-                Program::CgroupSkb(program) if refuses_quic => program.load()?,
                 Program::CgroupSkb(_) | Program::SkLookup(_) => {}
                 Program::SockOps(program) => program.load()?,
                 Program::SocketFilter(program) => program.load()?,
@@ -77,12 +72,10 @@ impl Programs {
             log: KernelLog(readiness::register(log, Interest::READABLE)?),
         };
         let maps = Maps::new(&mut object, config)?;
+        maps.set_excluded(&[], &config.exclude)?;
+        maps.set_enforces(settings.enforces)?;
         let identity = Identity::publish(&mut object, state_directory)?;
-        let programs = Self {
-            object,
-            identity,
-            refuses_quic,
-        };
+        let programs = Self { object, identity };
         Ok((programs, maps, feeds))
     }
 
@@ -95,14 +88,18 @@ impl Programs {
     }
 
     /// Attaches the programs that redirect. They do nothing until the cgroup has a slot.
-    ///
-    /// The one that refuses QUIC goes with them, so that it ends when redirecting does.
     pub(super) fn attach_redirectors(&mut self, cgroup: &Cgroup) -> Result<Links, Failure> {
-        let mut links = self.attach([CONNECT4, "weir_connect6", "weir_socket"], cgroup)?;
-        if self.refuses_quic {
-            links.extend(self.attach(["weir_quic"], cgroup)?);
+        self.attach([CONNECT4, "weir_connect6", "weir_socket"], cgroup)
+    }
+
+    /// Attaches the program that refuses QUIC. It sees every packet, so it is there only if wanted.
+    pub(super) fn attach_quic(&mut self, cgroup: &Cgroup) -> Result<Links, Failure> {
+        if let Some(Program::CgroupSkb(program)) = self.object.program_mut(QUIC)
+            && program.fd().is_err()
+        {
+            program.load()?;
         }
-        Ok(links)
+        self.attach([QUIC], cgroup)
     }
 
     fn attach<const N: usize>(
@@ -212,6 +209,8 @@ fn causes<'a>(
 }
 
 pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("weir.bpf.o");
+
+const QUIC: &str = "weir_quic";
 
 /// The program by which one Weir recognises another. The kernel keeps 15 bytes of a name.
 pub(super) const CONNECT4: &str = "weir_connect4";

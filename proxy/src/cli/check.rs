@@ -21,7 +21,7 @@ impl Check {
         let config = Config::load(&self.file)?;
         let pipeline = config.pipeline(registry, false)?;
         crate::tls::check(&config.tls)?;
-        super::proxy::warn_of_plugins(&pipeline);
+        super::loader::warn_of_plugins(&pipeline);
         // The exit code carries the answer, so a closed pipe loses nothing.
         let _ = writeln!(io::stdout(), "{} is valid", self.file.display());
         Ok(ExitCode::SUCCESS)

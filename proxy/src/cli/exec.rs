@@ -83,7 +83,7 @@ async fn supervise(mut child: Child, proxy: &Proxy, signals: &Signals) -> Result
             SIGCHLD => continue,
             // The terminal sends these to its whole foreground group, so the command has its own.
             SIGINT | SIGQUIT if received.is_from_kernel => continue,
-            SIGHUP => proxy.log.reopen(),
+            SIGHUP => proxy.hang_up(),
             _ => {}
         }
         // The pid is still the command's, because it has not been waited for.

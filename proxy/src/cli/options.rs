@@ -45,7 +45,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "LISTEN=BACKEND", group = TARGETS, help_heading = LISTENERS)]
     pub(super) reverse: Vec<Reverse>,
 
-    /// Read timeouts, limits, exclusions, TLS settings and plugins from a YAML file
+    /// Read timeouts, limits, exclusions, TLS settings and plugins from a YAML file, and again when it changes
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
 

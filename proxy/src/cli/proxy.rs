@@ -2,22 +2,21 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
 
+use super::loader::{Loaded, Loader, warn_of_plugins};
 use super::options::Options;
+use super::reload::Reloader;
 use super::signals::Signals;
 use crate::capture::{self, Capture, Host, Target};
-use crate::config::{Config, Registry, Trust};
+use crate::config::{Registry, Source, Trust};
 use crate::error::{Error, HELP};
 use crate::explicit::{self, Bound, Explicit};
 use crate::output::admin::{Admin, Socket};
 use crate::output::{Destination, Exporter, Feed, Hub, Log, LogOptions, Service};
-use crate::pipeline::Pipeline;
 use crate::relay::{self, Relay};
 use crate::session::{Event, Sink, Workload};
-use crate::tls::Interception;
 
 /// All that can be checked before any workload is touched.
 pub(super) struct Plan {
@@ -30,9 +29,9 @@ pub(super) struct Plan {
     /// The workload that the listeners count this machine as.
     local: Option<Arc<Workload>>,
     options: Options,
-    config: Config,
-    pipeline: Pipeline,
-    tls: Option<Arc<Interception>>,
+    source: Option<Source>,
+    loader: Loader,
+    loaded: Loaded,
 }
 
 impl Plan {
@@ -42,22 +41,9 @@ impl Plan {
         registry: &Registry,
         has_command: bool,
     ) -> Result<Self, Error> {
-        let mut config: Config = options
-            .config
-            .as_deref()
-            .map(Config::load)
-            .transpose()?
-            .unwrap_or_default();
-        config.tls.intercept.extend_from_slice(&options.intercept);
-        if options.inject_trust {
-            config.tls.trust = Trust::Inject;
-        }
-        if config.tls.trust == Trust::Inject && config.tls.intercept.is_empty() {
-            return Err(
-                Error::usage("there is no trust to inject: no host is intercepted")
-                    .help("name hosts with --intercept or `tls.intercept`; '*' is all of them"),
-            );
-        }
+        let source = options.config.as_deref().map(Source::read).transpose()?;
+        let mut loader = Loader::new(&options, registry);
+        let mut config = loader.read(source.as_ref())?;
         let selectors = options.selectors();
         let captures = has_command || !selectors.is_empty();
         if config.tls.trust == Trust::Inject && !captures {
@@ -74,7 +60,7 @@ impl Plan {
                     .help("with no target, use --reverse LISTEN=BACKEND"),
             );
         }
-        let pipeline = config.pipeline(registry, options.content)?;
+        let pipeline = loader.pipeline(&config)?;
         let listeners = Bound::open(&options.forward, &options.forward_allow, &options.reverse)?;
         let host = captures.then(Host::prepare).transpose()?;
         let targets = host.as_ref().map(|host| Target::resolve(&selectors, host));
@@ -85,7 +71,7 @@ impl Plan {
         let has_one_workload = !captures && options.forward_allow.is_empty();
         config.sessions.expects_callers =
             !options.inbound.is_empty() || (has_one_workload && !options.reverse.is_empty());
-        let tls = Interception::load(&config.tls, &options.state_dir)?.map(Arc::new);
+        let loaded = loader.load(config, pipeline)?;
         let socket = match &options.admin {
             Some(path) => Ok(Socket::open(path)?),
             None => Socket::open_default(&options.state_dir),
@@ -97,9 +83,9 @@ impl Plan {
             listeners,
             local: None,
             options,
-            config,
-            pipeline,
-            tls,
+            source,
+            loader,
+            loaded,
         })
     }
 
@@ -117,10 +103,8 @@ impl Plan {
 
     /// The certificate that workloads are made to trust, if they are.
     pub(super) fn injected_certificate(&self) -> Option<&str> {
-        let tls = self
-            .tls
-            .as_ref()
-            .filter(|_| self.config.tls.trust == Trust::Inject)?;
+        let Loaded { config, tls, .. } = &self.loaded;
+        let tls = tls.as_ref().filter(|_| config.tls.trust == Trust::Inject)?;
         Some(tls.authority.certificate())
     }
 
@@ -139,7 +123,7 @@ impl Plan {
         })?;
         let service = Service::start()?;
         let exporter = Exporter::start(&service);
-        let feed = Feed::new(&self.config.limits, &self.config.timeouts);
+        let feed = Feed::new(&self.loaded.config.limits, &self.loaded.config.timeouts);
         let events = Arc::new(Hub {
             log: log.clone(),
             feed: feed.clone(),
@@ -152,22 +136,27 @@ impl Plan {
             listeners,
             local,
             options,
-            config,
-            pipeline,
-            tls,
+            source,
+            loader,
+            loaded:
+                Loaded {
+                    config,
+                    pipeline,
+                    tls,
+                },
             ..
         } = self;
         warn_of_plugins(&pipeline);
         let enforces = pipeline.enforces();
 
         let relay = Relay::start(relay::Settings {
-            pipeline: Arc::new(pipeline),
+            pipeline,
             timeouts: config.timeouts,
             limits: config.limits,
             sessions: config.sessions.clone(),
             events: events.clone(),
             threads: options.threads,
-            tls: tls.clone(),
+            tls,
         });
         let relay =
             Rc::new(relay.map_err(|error| Error::new(format!("cannot start the relay: {error}")))?);
@@ -191,6 +180,21 @@ impl Plan {
         if let Some(capture) = &mut capture {
             capture.attach(targets)?;
         }
+        let capture = capture.map(Rc::new);
+        let swap = {
+            let (relay, feed) = (Rc::clone(&relay), feed.clone());
+            let capture = capture.as_ref().map(Rc::downgrade).unwrap_or_default();
+            move |loaded: Loaded| {
+                // First, so that nothing goes direct once a plugin enforces.
+                if let Some(capture) = capture.upgrade() {
+                    capture.reload(&loaded.config, loaded.pipeline.enforces());
+                }
+                relay.reload(loaded.replace_in(&relay.settings()));
+                feed.configure(&loaded.config.limits, &loaded.config.timeouts);
+            }
+        };
+        let follow = |source| Reloader::start(source, loader, events.clone(), swap);
+        let reloader = source.map(follow).transpose()?;
         let socket = socket.inspect_err(|error| report_no_socket(error, local.is_some()));
         if let Ok(socket) = &socket {
             let admin = Admin { feed: feed.clone() };
@@ -213,7 +217,7 @@ impl Plan {
             relay,
             exporter,
             _service: service,
-            drain: config.timeouts.drain,
+            reloader,
         })
     }
 }
@@ -221,14 +225,15 @@ impl Plan {
 /// A Weir that is serving.
 pub(super) struct Proxy {
     _socket: Option<Socket>,
-    capture: Option<Capture>,
+    capture: Option<Rc<Capture>>,
     explicit: Explicit,
-    pub(super) log: Arc<Log>,
+    log: Arc<Log>,
     feed: Arc<Feed>,
     relay: Rc<Relay>,
     exporter: Option<Arc<Exporter>>,
     _service: Service,
-    drain: Duration,
+    /// `None` if there is no config file.
+    reloader: Option<Reloader>,
 }
 
 impl Proxy {
@@ -240,18 +245,28 @@ impl Proxy {
         }
     }
 
-    /// Resolves at the next signal to stop, and reopens the log on SIGHUP meanwhile.
+    /// Resolves at the next signal to stop, and obeys SIGHUP meanwhile.
     pub(super) async fn interrupted(&self, signals: &Signals) {
         loop {
             match signals.next().await.signal {
                 SIGINT | SIGTERM => return,
-                SIGHUP => self.log.reopen(),
+                SIGHUP => self.hang_up(),
                 _ => {}
             }
         }
     }
 
+    /// Does what SIGHUP asks for.
+    pub(super) fn hang_up(&self) {
+        self.log.reopen();
+        if let Some(reloader) = &self.reloader {
+            reloader.ask();
+        }
+    }
+
     pub(super) async fn shut_down(mut self, reason: &str, signals: &Signals) {
+        self.reloader = None;
+        let patience = self.relay.settings().timeouts.drain;
         if let Some(capture) = &self.capture {
             capture.stop_redirecting(reason);
         }
@@ -263,12 +278,12 @@ impl Proxy {
             self.relay.drain().await;
         };
         tokio::select! {
-            _ = tokio::time::timeout(self.drain, drained) => {}
+            _ = tokio::time::timeout(patience, drained) => {}
             () = self.interrupted(signals) => {}
         }
         // First, so that nothing is accepted once the relay has stopped.
         self.explicit.close().await;
-        if let Some(capture) = self.capture {
+        if let Some(capture) = self.capture.and_then(Rc::into_inner) {
             capture.close();
         }
         self.relay.stop().await;
@@ -293,17 +308,5 @@ fn report_no_socket(error: &Error, has_command: bool) {
     match has_command {
         true => tracing::debug!("running with no admin API: {reason}"),
         false => tracing::warn!("running with no admin API: {reason}"),
-    }
-}
-
-pub(super) fn warn_of_plugins(pipeline: &Pipeline) {
-    for (plugin, warning) in pipeline.warnings() {
-        tracing::warn!("the plugin `{plugin}` {warning}");
-    }
-    for plugin in pipeline.rewriters() {
-        tracing::warn!(
-            "the plugin `{plugin}` rewrites whole bodies, so the event streams that it takes are \
-             buffered, up to limits.body, and reach the agent only when they end"
-        );
     }
 }

@@ -9,13 +9,13 @@ mod node;
 mod plugins;
 mod quantity;
 mod sessions;
+mod source;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod watch;
 mod yaml;
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -25,7 +25,9 @@ use mistake::Mistake;
 use node::Node;
 use plugins::Listed;
 pub(crate) use plugins::Registry;
+pub(crate) use source::Source;
 pub(crate) use tls::{CaFiles, TlsConfig, Trust};
+pub(crate) use watch::Watch;
 
 use crate::error::Error;
 use crate::limits::{Limits, Timeouts};
@@ -48,16 +50,12 @@ pub(crate) struct Config {
 impl Config {
     /// Checks everything but the plugins, which [`Self::pipeline`] checks, and the files it names.
     pub(crate) fn load(path: &Path) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut bytes));
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            Error::usage(format!("cannot read {}: {cause}", path.display()))
-                .help("give the path of a YAML config file")
-        };
-        if read.map_err(|error| unreadable(&error))? as u64 == MAX_FILE {
-            return Err(unreadable(&"it is 1 MiB or larger"));
-        }
-        Self::parse(&bytes, path).map_err(|mistake| mistake.in_file(path))
+        Self::of(&Source::read(path)?)
+    }
+
+    /// The same, of a file that has been read.
+    pub(crate) fn of(Source { path, bytes }: &Source) -> Result<Self, Error> {
+        Self::parse(bytes, path).map_err(|mistake| mistake.in_file(path))
     }
 
     /// Makes the listed plugins. `content` is whether `--content` is on.
@@ -158,8 +156,6 @@ fn or_default<T: Default>(
     node.map_or_else(|| Ok(T::default()), read)
 }
 
-/// Ends the reading of something that is no config, such as `/dev/zero`.
-const MAX_FILE: u64 = 1 << 20;
 /// In milliseconds. As good as never, and far from overflowing a deadline.
 const MONTH: u64 = 30 * 24 * 3600 * 1000;
 /// What one stream may hold stays within 31 bits, like HTTP/2's windows and socket buffers.

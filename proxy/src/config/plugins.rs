@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
@@ -12,10 +13,11 @@ use crate::pipeline::{Mode, Pipeline, Plugin, Stage};
 use crate::plugins::{A2aParser, InferenceParser, McpParser, Policy};
 
 /// The plugins that a config may list.
+#[derive(Clone)]
 pub(crate) struct Registry(BTreeMap<String, Factory>);
 
 /// It also gets the config file's path, where relative paths start.
-type Factory = Box<dyn Fn(&Listed, &Path) -> Result<Stage, Mistake>>;
+type Factory = Arc<dyn Fn(&Listed, &Path) -> Result<Stage, Mistake> + Send + Sync>;
 
 impl Registry {
     /// The built-in plugins.
@@ -29,7 +31,7 @@ impl Registry {
             let plugin = ibac::read(&listed.config, file)?;
             Ok(Stage::new(&listed.name, listed.mode, plugin))
         };
-        registry.0.insert("ibac".to_owned(), Box::new(ibac));
+        registry.0.insert("ibac".to_owned(), Arc::new(ibac));
         registry
     }
 
@@ -37,14 +39,14 @@ impl Registry {
     pub(crate) fn register<C: DeserializeOwned, P: Plugin>(
         &mut self,
         name: &str,
-        factory: impl Fn(C) -> Result<P, Box<dyn Error + Send + Sync>> + 'static,
+        factory: impl Fn(C) -> Result<P, Box<dyn Error + Send + Sync>> + Send + Sync + 'static,
     ) {
         let factory = move |listed: &Listed, _: &Path| {
             let plugin = factory(C::deserialize(&listed.config)?)
                 .map_err(|error| Mistake::new(error.to_string()))?;
             Ok(Stage::new(&listed.name, listed.mode, plugin))
         };
-        self.0.insert(name.to_owned(), Box::new(factory));
+        self.0.insert(name.to_owned(), Arc::new(factory));
     }
 
     pub(crate) fn names(&self) -> Vec<&str> {

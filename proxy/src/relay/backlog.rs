@@ -5,31 +5,33 @@ use std::cell::Cell;
 use crate::limits::Limits;
 
 /// One stream's pending output. Its producer stops while there is no [`room`](Self::room).
+#[derive(Default)]
 pub(super) struct Backlog {
     bytes: Cell<usize>,
     events: Cell<usize>,
     taken: Cell<u64>,
-    max_bytes: usize,
-    max_events: usize,
+    max_bytes: Cell<usize>,
+    max_events: Cell<usize>,
 }
 
 impl Backlog {
     pub(super) fn new(limits: &Limits) -> Self {
-        Self {
-            bytes: Cell::new(0),
-            events: Cell::new(0),
-            taken: Cell::new(0),
-            max_bytes: limits.pending_bytes.min(ENOUGH),
-            max_events: limits.pending_events,
-        }
+        let backlog = Self::default();
+        backlog.limit(limits);
+        backlog
+    }
+
+    pub(super) fn limit(&self, limits: &Limits) {
+        self.max_bytes.set(limits.pending_bytes.min(ENOUGH));
+        self.max_events.set(limits.pending_events);
     }
 
     /// How many more bytes may be produced.
     pub(super) fn room(&self) -> usize {
-        if self.events.get() >= self.max_events {
+        if self.events.get() >= self.max_events.get() {
             return 0;
         }
-        self.max_bytes.saturating_sub(self.bytes.get())
+        self.max_bytes.get().saturating_sub(self.bytes.get())
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -40,7 +40,8 @@ pub(super) async fn serve(link: Link, client: TcpStream) {
 }
 
 async fn open(link: Link, client: TcpStream) -> Option<Rc<Legs>> {
-    let wires = match Wire::new(client, &link.settings().limits) {
+    let client = Wire::new(client, &link.settings().limits);
+    let wires = match client {
         Ok(client) => reach(&link, &client)
             .await
             .map(|upstream| (client, upstream)),
@@ -68,18 +69,21 @@ async fn reach(link: &Link, client: &Wire) -> io::Result<Wire> {
 pub(super) async fn carry(legs: &Rc<Legs>) {
     let link = &legs.link;
     link.carried_as(Carried::Tunnel);
-    let pipeline = &link.settings().pipeline;
-    let holds = pipeline.holds();
+    // Whether the latest exchange began under plugins that hold traffic.
+    let mut held = false;
     let mut watchdog = Watchdog::default();
     let mut is_http = false;
+    let mut is_unparsed_http = false;
     let passage = loop {
         let start = Opening::new(legs, is_http).read().await;
         let next = match start {
             Start::Head(length) => {
                 is_http = true;
                 link.carried_as(Carried::Http);
+                let settings = link.settings();
+                held = settings.pipeline.holds();
                 // Boxed, so that a tunnel or an idle connection does not carry an exchange's weight.
-                Box::pin(http1::exchange(legs, &mut watchdog, length)).await
+                Box::pin(http1::exchange(legs, &settings, &mut watchdog, length)).await
             }
             Start::TooLarge => Next::Refuse(Refusal::HeadTooLarge),
             Start::Http2 if !is_http => {
@@ -87,7 +91,9 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
                 Box::pin(http2::serve(legs)).await
             }
             Start::Other
-                if !is_http && pipeline.enforces() && is_near_http(&legs.client.input()) =>
+                if !is_http
+                    && link.settings().pipeline.enforces()
+                    && is_near_http(&legs.client.input()) =>
             {
                 Next::Refuse(Refusal::Malformed)
             }
@@ -106,8 +112,13 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
         match next {
             Next::Exchange => {}
             // Once it has spoken HTTP, a connection cannot slip past plugins that must see it.
-            Next::Unparsed if holds && is_http => break Passage::ClosesOnly,
-            Next::Unparsed => break Passage::Everything,
+            Next::Unparsed if is_http && (held || link.settings().pipeline.holds()) => {
+                break Passage::ClosesOnly;
+            }
+            Next::Unparsed => {
+                is_unparsed_http = is_http;
+                break Passage::Everything;
+            }
             Next::Opaque => match Box::pin(tls::open(legs)).await {
                 Opened::Untouched => break Passage::Everything,
                 Opened::Inside => is_http = false,
@@ -121,12 +132,18 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
     };
     drop(watchdog);
     // A tunnel that a request asked for has been judged with that request.
-    if !is_http && pipeline.watches_tunnels() && !Box::pin(gate::admit_tunnel(legs)).await {
+    let is_to_judge = !is_http && link.settings().pipeline.watches_tunnels();
+    if is_to_judge && !Box::pin(gate::admit_tunnel(legs)).await {
         return;
     }
     Box::pin(async {
         let hidden = hides_turns(legs).then(|| Hidden::new(link.shares.ledger.clone()));
-        tunnel::carry(legs, passage).await;
+        tokio::select! {
+            biased;
+            _ = tunnel::carry(legs, passage) => {}
+            // More requests could follow on it, and none would be judged.
+            () = link.worker.enforcing(), if is_unparsed_http => {}
+        }
         if let Some(mut hidden) = hidden {
             hidden.has_spoken = legs.client.received() > 0;
         }

@@ -45,10 +45,10 @@ pub(super) enum Asked {
 
 pub(super) async fn serve(link: Link, client: TcpStream, directory: Arc<dyn Directory>) {
     let listener = link.peers.destination;
-    let limits = &link.settings().limits;
+    let limits = link.settings().limits;
     // Until there is an origin, a socket that is connected to nothing stands in.
-    let wires = Wire::new(client, limits).and_then(|client| {
-        let upstream = Wire::new(link.network.socket(listener)?.into(), limits)?;
+    let wires = Wire::new(client, &limits).and_then(|client| {
+        let upstream = Wire::new(link.network.socket(listener)?.into(), &limits)?;
         Ok((client, upstream))
     });
     let (client, upstream) = match wires {
@@ -124,7 +124,8 @@ impl Forwarder {
     async fn next_head(&mut self) -> Option<usize> {
         let (legs, origin) = (&self.legs, &mut self.origin);
         let Legs { client, link, .. } = legs;
-        let (is_first, settings) = (link.asked.is_none(), link.settings());
+        let is_first = link.asked.is_none();
+        let limit = || link.settings().limits.headers;
         let (mut sniffer, mut memory) = (Sniffer::request(), HeadMemory::default());
         let mut draining = pin!(link.worker.draining());
         let read = poll_fn(|cx| {
@@ -135,7 +136,7 @@ impl Forwarder {
             loop {
                 let sniffed = sniffer.sniff(&client.input());
                 let is_partial = matches!(sniffed, Sniffed::Undecided | Sniffed::PartialHead);
-                if !is_partial || !memory.has_room(link, client) {
+                if !is_partial || !memory.has_room(link, client, limit()) {
                     return Poll::Ready(Some(sniffed));
                 }
                 match client.poll_read(cx, ENOUGH) {
@@ -149,11 +150,11 @@ impl Forwarder {
             }
         });
         let patience = match is_first {
-            true => settings.timeouts.connect,
-            false => settings.timeouts.idle,
+            true => link.settings().timeouts.connect,
+            false => link.settings().timeouts.idle,
         };
         let refusal = match timeout(patience, read).await {
-            Ok(Some(Sniffed::Head(length))) if length <= settings.limits.headers => {
+            Ok(Some(Sniffed::Head(length))) if length <= limit() => {
                 return Some(length);
             }
             Ok(Some(Sniffed::Http2 | Sniffed::Opaque)) => {
@@ -279,7 +280,8 @@ impl Forwarder {
     async fn exchange(&mut self, length: usize) -> Then {
         let legs = &self.legs;
         legs.link.carried_as(Carried::Http);
-        let next = http1::exchange(legs, &mut self.watchdog, length).await;
+        let settings = legs.link.settings();
+        let next = http1::exchange(legs, &settings, &mut self.watchdog, length).await;
         let keeps_alive = legs.link.keeps_alive().is_some_and(Cell::get);
         match next {
             Next::Exchange if keeps_alive => return Then::Request,
@@ -305,7 +307,8 @@ impl Forwarder {
             _ => (Carried::Refused, End::Denied),
         };
         if let Some(head) = request {
-            let chain = &Transit::new(link, head).chain;
+            let settings = link.settings();
+            let chain = &Transit::new(link, &settings, head).chain;
             chain.record(|outcome| outcome.status = Some(status.as_u16()));
             chain.finish(end);
         }

@@ -8,7 +8,7 @@ use http::{Method, StatusCode};
 
 use super::link::{Legs, Link};
 use super::tunnel::{self, Carriage, Passage};
-use crate::pipeline::{Denial, Head, Names, Tunnel};
+use crate::pipeline::{Denial, Head, Names, Pipeline, Tunnel};
 use crate::session::Carried;
 
 /// Whether the connection goes on as a tunnel. If not, it has been refused or has ended unused.
@@ -51,8 +51,8 @@ pub(super) async fn judge_tunnel(link: &Link, target: Option<String>) -> Result<
 pub(super) struct Objection(pub(super) StatusCode, pub(super) &'static str);
 
 /// Checks, if a plugin enforces, that the head names one method and one server.
-pub(super) fn admit_head(link: &Link, head: &Head) -> Result<(), Objection> {
-    if !link.settings().pipeline.enforces() {
+pub(super) fn admit_head(link: &Link, pipeline: &Pipeline, head: &Head) -> Result<(), Objection> {
+    if !pipeline.enforces() {
         return Ok(());
     }
     let bad = |reason| Err(Objection(StatusCode::BAD_REQUEST, reason));

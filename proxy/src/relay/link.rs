@@ -57,14 +57,15 @@ impl Link {
         (link, admitted.accepted.client)
     }
 
-    pub(super) fn settings(&self) -> &Settings {
-        &self.worker.settings
+    /// The latest settings, which need not be those of an exchange that has begun.
+    pub(super) fn settings(&self) -> Rc<Settings> {
+        self.worker.settings()
     }
 
     /// A workload's callers do not trust Weir's CA, so only its own calls are intercepted.
-    pub(super) fn interception(&self) -> Option<&Interception> {
+    pub(super) fn interception(&self) -> Option<Arc<Interception>> {
         let is_outbound = self.peers.direction == Direction::Outbound;
-        self.settings().tls.as_deref().filter(|_| is_outbound)
+        is_outbound.then(|| self.settings().tls.clone()).flatten()
     }
 
     /// The host that the client named in a `CONNECT`.
@@ -97,8 +98,8 @@ impl Link {
 
     /// Whether a response is parsed before it is passed on: plugins must have their say first, or
     /// what follows it could pass for the answer of the client's next origin.
-    pub(super) fn holds_responses(&self) -> bool {
-        self.settings().pipeline.holds() || self.keeps_alive().is_some()
+    pub(super) fn holds_responses(&self, settings: &Settings) -> bool {
+        settings.pipeline.holds() || self.keeps_alive().is_some()
     }
 
     /// Sets the destination that events have from now on.
@@ -138,9 +139,9 @@ impl Drop for Link {
 pub(super) struct HeadMemory(Option<Lease>);
 
 impl HeadMemory {
-    /// Whether the head in the wire's input may grow.
-    pub(super) fn has_room(&mut self, link: &Link, wire: &Wire) -> bool {
-        let (length, limit) = (wire.input().len(), link.settings().limits.headers);
+    /// Whether the head in the wire's input may grow, towards `limit`.
+    pub(super) fn has_room(&mut self, link: &Link, wire: &Wire, limit: usize) -> bool {
+        let length = wire.input().len();
         if length > FREE_HEAD && self.0.is_none() {
             let mut lease = link.shares.memory.lease();
             self.0 = lease.grow(limit).is_ok().then_some(lease);
@@ -186,7 +187,8 @@ impl Legs {
             to.close();
             if to.tls().is_some() {
                 from.pass_close_notify(to);
-                let _ = timeout(self.link.settings().timeouts.stall, to.flush()).await;
+                let patience = self.link.settings().timeouts.stall;
+                let _ = timeout(patience, to.flush()).await;
             }
         }
     }

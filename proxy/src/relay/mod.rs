@@ -24,11 +24,12 @@ mod worker;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::close;
+use tokio::sync::watch;
 
 use self::worker::{Admitted, Handle};
 use crate::budget::{Lease, Pool, Share};
@@ -42,7 +43,9 @@ use crate::tls::Interception;
 
 /// The proxy: it admits connections and spreads them over its threads.
 pub(crate) struct Relay {
-    settings: Arc<Settings>,
+    settings: watch::Sender<Arc<Settings>>,
+    /// The pipelines that reloads have replaced. Each lives until its last exchange is logged.
+    retired: RefCell<Vec<Weak<Pipeline>>>,
     workers: Vec<Handle>,
     turn: Cell<usize>,
     memory: Arc<Pool>,
@@ -55,9 +58,10 @@ impl Relay {
     /// Starts on the calling thread's local runtime, and on as many more threads as asked for.
     pub(crate) fn start(settings: Settings) -> io::Result<Self> {
         let settings = Arc::new(settings);
-        let mut workers = vec![Handle::here(settings.clone())];
+        let latest = watch::Sender::new(settings.clone());
+        let mut workers = vec![Handle::here(latest.subscribe())];
         for _ in 1..settings.threads.get() {
-            workers.push(Handle::thread(settings.clone())?);
+            workers.push(Handle::thread(latest.subscribe())?);
         }
         let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         reserve_descriptors(descriptors);
@@ -72,19 +76,30 @@ impl Relay {
             // Each connection takes two descriptors.
             connections: Pool::new(descriptors / 2),
             shares: RefCell::default(),
-            settings,
+            settings: latest,
+            retired: RefCell::default(),
         })
     }
 
     /// What an exchange that began now would run with. A reload replaces it, so do not keep it.
     pub(crate) fn settings(&self) -> Arc<Settings> {
-        self.settings.clone()
+        self.settings.borrow().clone()
+    }
+
+    /// From now on, every exchange that begins, on any thread, runs with `settings`.
+    pub(crate) fn reload(&self, settings: Settings) {
+        self.memory.resize(settings.limits.memory);
+        self.sessions.resize(&settings.sessions);
+        let old = self.settings.send_replace(Arc::new(settings));
+        let mut retired = self.retired.borrow_mut();
+        retired.retain(|pipeline| pipeline.strong_count() > 0);
+        retired.push(Arc::downgrade(&old.pipeline));
     }
 
     /// Takes over a connection. Whatever happens to it, one `connection` event follows.
     pub(crate) fn serve(&self, accepted: Accepted) {
         let shares = self.shares_of(&accepted.peers.workload, accepted.peers.direction);
-        let Some(place) = shares.admit(&self.settings.limits) else {
+        let Some(place) = shares.admit(&self.settings().limits) else {
             return self.refuse(accepted);
         };
         let turn = self
@@ -103,7 +118,9 @@ impl Relay {
         for drained in draining {
             drained.await;
         }
-        self.settings.pipeline.settled().await;
+        for pipeline in self.pipelines() {
+            pipeline.settled().await;
+        }
     }
 
     /// Ends every connection now. Their events have been emitted when this returns.
@@ -112,8 +129,17 @@ impl Relay {
         for stopped in stopping {
             stopped.await;
         }
-        self.settings.pipeline.abandon_verdicts().await;
+        for pipeline in self.pipelines() {
+            pipeline.abandon_verdicts().await;
+        }
         self.sessions.close();
+    }
+
+    /// Those that may have an exchange that is yet to be logged.
+    fn pipelines(&self) -> Vec<Arc<Pipeline>> {
+        let retired = self.retired.borrow();
+        let retired = retired.iter().filter_map(Weak::upgrade);
+        retired.chain([self.settings().pipeline.clone()]).collect()
     }
 
     /// A workload's callers have shares of their own, or they could leave it none to serve them with.
@@ -145,7 +171,7 @@ impl Relay {
             reason: Some(reason.to_owned()),
             ..Closed::default()
         };
-        (self.settings.events).emit(Event::Connection(&accepted.peers, &closed));
+        (self.settings().events).emit(Event::Connection(&accepted.peers, &closed));
     }
 }
 
@@ -159,7 +185,8 @@ fn reserve_descriptors(limit: u64) {
     }
 }
 
-/// What the relay runs with.
+/// What the relay runs with. An exchange keeps the settings that it began with.
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) timeouts: Timeouts,
@@ -177,8 +204,7 @@ struct Shares {
     memory: Share,
     connections: Share,
     ledger: Arc<Ledger>,
-    /// Made for its first intercepted connection.
-    tls: Arc<OnceLock<Result<tls::Configs, rustls::Error>>>,
+    tls: Arc<tls::LatestConfigs>,
 }
 
 impl Shares {

@@ -78,10 +78,8 @@ impl<'a> Opening<'a> {
 
     fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Start> {
         let Legs { client, link, .. } = self.legs;
-        let (limit, holds) = (
-            link.settings().limits.headers,
-            link.settings().pipeline.holds(),
-        );
+        let settings = link.settings();
+        let (limit, holds) = (settings.limits.headers, settings.pipeline.holds());
         loop {
             let sniffed = self.sniffer.sniff(&client.input());
             match sniffed {
@@ -91,7 +89,7 @@ impl<'a> Opening<'a> {
                 Sniffed::Head(_) => return Poll::Ready(Start::TooLarge),
                 Sniffed::Http2 => return Poll::Ready(Start::Http2),
                 Sniffed::Opaque => return Poll::Ready(Start::Other),
-                _ if !self.memory.has_room(link, client) => {
+                _ if !self.memory.has_room(link, client, limit) => {
                     let is_over = sniffed == Sniffed::PartialHead && client.input().len() >= limit;
                     return Poll::Ready(if is_over || holds {
                         Start::TooLarge

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::link::Legs;
+use crate::limits::Timeouts;
 use crate::session::End;
 
 /// Watches one stream at a time.
@@ -45,8 +46,13 @@ impl Watchdog {
     }
 
     /// Ready when the stream has been idle or stalled for too long.
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, legs: &Legs, pulse: &Pulse) -> Poll<End> {
-        let timeouts = &legs.link.settings().timeouts;
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        legs: &Legs,
+        timeouts: &Timeouts,
+        pulse: &Pulse,
+    ) -> Poll<End> {
         let look_interval = timeouts.stall / LOOKS;
         self.silence = pulse.listening.map(|count| match self.silence {
             Some(since) if since.count == count => since,

@@ -3,11 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::sleep;
 
@@ -19,7 +19,9 @@ use crate::runtime;
 
 /// The connections of one thread.
 pub(super) struct Worker {
-    pub(super) settings: Arc<Settings>,
+    latest: RefCell<Latest>,
+    /// This thread's copy of them, which it can share with no atomic operation.
+    settings: RefCell<Rc<Settings>>,
     phase: Cell<Phase>,
     tasks: RefCell<HashMap<u64, AbortHandle>>,
     serial: Cell<u64>,
@@ -28,16 +30,37 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    fn new(settings: Arc<Settings>) -> Rc<Self> {
-        spawn_local(return_memory());
-        Rc::new(Self {
-            settings,
+    fn new(mut latest: Latest) -> Rc<Self> {
+        let settings = copy(&mut latest);
+        let worker = Rc::new(Self {
+            latest: RefCell::new(latest),
+            settings: RefCell::new(settings),
             phase: Cell::new(Phase::Serving),
             tasks: RefCell::default(),
             serial: Cell::new(0),
             draining: Notify::new(),
             emptied: Notify::new(),
-        })
+        });
+        spawn_local(return_memory(Rc::downgrade(&worker)));
+        worker
+    }
+
+    /// The latest settings. Whatever keeps them keeps their plugins alive, so only an exchange does.
+    pub(super) fn settings(&self) -> Rc<Settings> {
+        let mut latest = self.latest.borrow_mut();
+        if latest.has_changed().unwrap_or(false) {
+            self.settings.replace(copy(&mut latest));
+        }
+        self.settings.borrow().clone()
+    }
+
+    /// Resolves once the latest settings have a plugin that enforces.
+    pub(super) async fn enforcing(&self) {
+        let mut latest = self.latest.borrow().clone();
+        let enforces = |settings: &Arc<Settings>| settings.pipeline.enforces();
+        if latest.wait_for(enforces).await.is_err() {
+            std::future::pending().await
+        }
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -95,11 +118,20 @@ impl Worker {
     }
 }
 
+type Latest = watch::Receiver<Arc<Settings>>;
+
+fn copy(latest: &mut Latest) -> Rc<Settings> {
+    Rc::new(Settings::clone(&latest.borrow_and_update()))
+}
+
 /// The allocator gives freed memory back only while it is being used, so a thread that has fallen
-/// quiet would keep its peak.
-async fn return_memory() {
+/// quiet would keep its peak. It would also keep the plugins that a reload has replaced.
+async fn return_memory(worker: Weak<Worker>) {
     loop {
         sleep(Duration::from_secs(2)).await;
+        if let Some(worker) = worker.upgrade() {
+            worker.settings();
+        }
         mimalloc::collect(true);
     }
 }
@@ -112,11 +144,11 @@ pub(super) enum Handle {
 }
 
 impl Handle {
-    pub(super) fn here(settings: Arc<Settings>) -> Self {
+    pub(super) fn here(settings: Latest) -> Self {
         Self::Here(Worker::new(settings))
     }
 
-    pub(super) fn thread(settings: Arc<Settings>) -> io::Result<Self> {
+    pub(super) fn thread(settings: Latest) -> io::Result<Self> {
         // Unbounded in type only: each connection in it holds a place that was admitted.
         let (orders, mut inbox) = mpsc::unbounded_channel();
         runtime::spawn("weir-relay", async move || {

@@ -96,7 +96,7 @@ impl Seat {
         if std::mem::replace(&mut self.is_settled, true) {
             return;
         }
-        let header = asked.name(&self.ledger.settings().headers);
+        let header = asked.name(self.ledger.headers());
         if header.is_none() && self.clues.is_none() && !self.ledger.serves() {
             return;
         }
@@ -166,7 +166,7 @@ impl Seat {
     /// Counts the exchange and keeps it. It must be the last use of the seat.
     pub(crate) fn finish(&self, call: Call, outcome: Outcome) {
         let phase = self.is_inbound.then(|| self.aftermath(&call, &outcome));
-        let limit = self.ledger.settings().events;
+        let limit = self.ledger.kept_events();
         let is_seated = self.is_inbound || call.placement.session.is_some();
         self.ledger.with(|book, now| {
             book.record(Kept::new(call, outcome, now), limit);

@@ -1,8 +1,10 @@
 //! The store as the relay's threads share it.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
+
+use http::HeaderName;
 
 use super::book::Book;
 use super::store::Store;
@@ -13,7 +15,9 @@ pub(crate) struct Sessions {
     store: Mutex<Store>,
     /// Each book's workload, as the way in has it: once that is gone, no more traffic can come.
     workloads: Mutex<Vec<(Weak<Workload>, u64)>>,
+    /// As at start. The bounds that a reload changes are the store's, and `kept_events`.
     settings: SessionSettings,
+    kept_events: AtomicUsize,
     events: Events,
 }
 
@@ -22,9 +26,16 @@ impl Sessions {
         Arc::new(Self {
             store: Mutex::new(Store::new(settings.clone())),
             workloads: Mutex::default(),
+            kept_events: AtomicUsize::new(settings.events),
             settings,
             events,
         })
+    }
+
+    /// Takes the bounds of `settings`. What is over them is evicted as calls come.
+    pub(crate) fn resize(&self, settings: &SessionSettings) {
+        lock(&self.store).settings = settings.clone();
+        self.kept_events.store(settings.events, SeqCst);
     }
 
     /// Begins a workload's sessions. They end when the last reference to `workload` has gone.
@@ -88,8 +99,14 @@ impl Ledger {
         self.serves() || self.converses.load(SeqCst)
     }
 
-    pub(super) fn settings(&self) -> &SessionSettings {
-        &self.sessions.settings
+    /// The request headers that name a session.
+    pub(super) fn headers(&self) -> &[HeaderName] {
+        &self.sessions.settings.headers
+    }
+
+    /// How many events one session keeps.
+    pub(super) fn kept_events(&self) -> usize {
+        self.sessions.kept_events.load(SeqCst)
     }
 
     /// Gives the default once the workload's sessions have ended.

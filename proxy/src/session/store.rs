@@ -7,7 +7,7 @@ use super::book::Book;
 use super::{Retired, SessionSettings};
 
 pub(super) struct Store {
-    settings: SessionSettings,
+    pub(super) settings: SessionSettings,
     books: BTreeMap<u64, Book>,
     opened: u64,
     /// Of all books together.

@@ -10,7 +10,7 @@ mod store;
 mod tests;
 mod verifier;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use authority::Authority;
@@ -26,14 +26,17 @@ use crate::error::Error;
 /// The means to stand between a client and a server.
 pub(crate) struct Interception {
     pub(crate) scope: Scope,
-    pub(crate) authority: Authority,
+    pub(crate) authority: Arc<Authority>,
     /// Judges upstream's certificate, which the client never sees.
     pub(crate) verifier: Arc<dyn ServerCertVerifier>,
 }
 
 impl Interception {
     /// `None` if no host is listed, and then nothing is read or made.
-    pub(crate) fn load(config: &TlsConfig, state_directory: &Path) -> Result<Option<Self>, Error> {
+    pub(crate) fn load(
+        config: &TlsConfig,
+        authority: impl FnOnce() -> Result<Arc<Authority>, Error>,
+    ) -> Result<Option<Self>, Error> {
         if config.intercept.is_empty() {
             return Ok(None);
         }
@@ -41,7 +44,7 @@ impl Interception {
         let verifier = Verifier::load(&config.upstream_ca, verifier::UPSTREAM_CA)?;
         Ok(Some(Self {
             scope: Scope::new(config.intercept.clone(), config.bypass.clone()),
-            authority: Authority::load(config.ca.as_ref(), state_directory)?,
+            authority: authority()?,
             verifier: Arc::new(verifier),
         }))
     }
@@ -55,11 +58,13 @@ impl Interception {
     ) -> Self {
         let hosts = |list: &[&str]| list.iter().map(|host| host.parse().unwrap()).collect();
         let text = mint::authority(time::OffsetDateTime::now_utc()).unwrap();
-        let file = pem::PemFile::new(Path::new("memory"), text.as_bytes());
+        let file = pem::PemFile::new("memory".as_ref(), text.as_bytes());
         let listed = upstream_ca.iter().map(|der| der.clone().into_owned());
         Self {
             scope: Scope::new(hosts(intercept), hosts(bypass)),
-            authority: Authority::new(issuer::Issuer::new(&file, &file).unwrap()).unwrap(),
+            authority: Authority::new(issuer::Issuer::new(&file, &file).unwrap())
+                .unwrap()
+                .into(),
             verifier: Arc::new(Verifier::new(Vec::new(), listed.collect())),
         }
     }

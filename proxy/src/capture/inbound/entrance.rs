@@ -45,7 +45,8 @@ impl Entrance {
         ports: &BTreeSet<u16>,
         context: &Rc<Context>,
     ) -> io::Result<Self> {
-        let is_reserved = |port| ports.contains(&port) || context.config.loopback.contains(&port);
+        let is_reserved =
+            |port| ports.contains(&port) || context.config.borrow().loopback.contains(&port);
         let listeners = loopback::open_each(namespace, is_reserved)?;
         for listener in &listeners {
             // Accepted sockets count as bound to the app's port. Unless they inherit this, an app

@@ -29,16 +29,17 @@ use crate::session::End;
 pub(super) struct Transit<'a> {
     pub(super) chain: Chain,
     link: &'a Link,
+    settings: &'a Settings,
     /// For the request and the response: whether it is being read under the idle timer.
     listening: [Cell<bool>; 2],
     heard: Cell<u64>,
 }
 
 impl<'a> Transit<'a> {
-    pub(super) fn new(link: &'a Link, head: Head) -> Self {
+    pub(super) fn new(link: &'a Link, settings: &'a Settings, head: Head) -> Self {
         let Settings {
             pipeline, events, ..
-        } = link.settings();
+        } = settings;
         let chain = Chain::new(
             pipeline.clone(),
             events.clone(),
@@ -46,12 +47,16 @@ impl<'a> Transit<'a> {
             link.peers.clone(),
             head,
         );
-        if let Some(names) = link.names() {
+        // The built-in parsers have no use for them.
+        if pipeline.watches_tunnels()
+            && let Some(names) = link.names()
+        {
             chain.name(names);
         }
         Self {
             chain,
             link,
+            settings,
             listening: Default::default(),
             heard: Cell::new(0),
         }
@@ -83,8 +88,9 @@ impl<'a> Transit<'a> {
         read
     }
 
-    fn settings(&self) -> &Settings {
-        self.link.settings()
+    /// Those that it began with, whatever has been reloaded since.
+    pub(super) fn settings(&self) -> &'a Settings {
+        self.settings
     }
 }
 

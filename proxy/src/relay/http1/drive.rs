@@ -80,7 +80,7 @@ pub(super) async fn drive(
             if let Poll::Ready(next) = driver.conclude(cx) {
                 return Poll::Ready(next);
             }
-            match watchdog.poll(cx, legs, &driver.pulse()) {
+            match watchdog.poll(cx, legs, &transit.settings().timeouts, &driver.pulse()) {
                 Poll::Pending => return Poll::Pending,
                 Poll::Ready(End::IdleTimeout) => driver.cut(End::IdleTimeout),
                 Poll::Ready(end) => {
@@ -165,7 +165,7 @@ where
                 }
                 // On a forward listener, the rest may be meant for the proxy or another origin.
                 let is_shared = is_malformed && self.legs.link.keeps_alive().is_some();
-                if is_shared || self.legs.link.settings().pipeline.holds() {
+                if is_shared || self.transit.settings().pipeline.holds() {
                     self.cut(if is_malformed {
                         End::Denied
                     } else {
@@ -206,7 +206,7 @@ where
                         .is_err()
                     {
                         return self.cut(End::Denied);
-                    } else if self.legs.link.settings().pipeline.holds() {
+                    } else if self.transit.settings().pipeline.holds() {
                         return self.cut(End::UpstreamError);
                     }
                 }

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use self::drive::{Answer, State};
 use self::parse::{Framing, Request, Response};
 use self::pipe::{Message, Role};
+use super::Settings;
 use super::backlog::ENOUGH;
 use super::exchange::{RequestBody, ResponseBody, Stop, Transit, expects_continue};
 use super::gate::{self, Objection};
@@ -28,7 +29,7 @@ use super::link::{HeadMemory, Legs};
 use super::sniff::{Sniffed, Sniffer};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
-use crate::pipeline::{Head, Notice};
+use crate::pipeline::{Head, Notice, Pipeline};
 use crate::session::{Carried, Direction};
 
 /// What becomes of the connection.
@@ -59,15 +60,22 @@ pub(super) enum Refusal {
 
 /// Carries the request whose head is the first `length` bytes of the client's input, and its
 /// response.
-pub(super) async fn exchange(legs: &Legs, watchdog: &mut Watchdog, length: usize) -> Next {
+pub(super) async fn exchange(
+    legs: &Legs,
+    settings: &Settings,
+    watchdog: &mut Watchdog,
+    length: usize,
+) -> Next {
     let Legs {
         client,
         upstream,
         link,
     } = legs;
+    client.backlog.limit(&settings.limits);
+    upstream.backlog.limit(&settings.limits);
     // A task that is about to be stopped must not send a request that it would never log.
     // And an inbound one must count as a turn before the workload can act on it.
-    let is_free = !link.settings().pipeline.holds()
+    let is_free = !settings.pipeline.holds()
         && !link.worker.is_stopping()
         && link.peers.direction != Direction::Inbound;
     let body = is_free
@@ -79,12 +87,12 @@ pub(super) async fn exchange(legs: &Legs, watchdog: &mut Watchdog, length: usize
         step_aside(upstream).await;
     }
     let state = State::default();
-    let (head, body, mut request) = match open(legs, &state, length) {
+    let (head, body, mut request) = match open(legs, &settings.pipeline, &state, length) {
         Ok(opened) => opened,
         Err(next) => return next,
     };
     let method = head.method.clone();
-    let transit = Transit::new(&legs.link, head);
+    let transit = Transit::new(&legs.link, settings, head);
     // Boxed and owning its pipe, so that all of it is freed as soon as the request is sent.
     let sending = Box::pin(async {
         let sent = body.carry(&transit, &mut request).await;
@@ -114,6 +122,7 @@ async fn step_aside(wire: &Wire) {
 
 fn open<'a>(
     legs: &'a Legs,
+    pipeline: &Pipeline,
     state: &'a State,
     length: usize,
 ) -> Result<(Head, RequestBody, Message<'a>), Next> {
@@ -122,7 +131,6 @@ fn open<'a>(
         upstream,
         link,
     } = legs;
-    let pipeline = &link.settings().pipeline;
     let forwarded = client.passed().min(length);
     let mut bytes = client.take(length);
     if pipeline.enforces() {
@@ -159,7 +167,8 @@ fn open<'a>(
         upstream.queue(&bytes[forwarded..]);
         return Err(Next::Unparsed);
     };
-    gate::admit_head(link, &head).map_err(|objection| Next::Refuse(Refusal::Head(objection)))?;
+    gate::admit_head(link, pipeline, &head)
+        .map_err(|objection| Next::Refuse(Refusal::Head(objection)))?;
     (state.may_switch).set(!pipeline.enforces() || head.asks_for_tunnel());
     let body = RequestBody::plan(
         pipeline,
@@ -172,15 +181,16 @@ fn open<'a>(
     };
     state.response.lacks_chunks.set(version == Version::HTTP_10);
     // A denial has a body, which the answer to a HEAD cannot have.
-    state
-        .may_outlive_denial
-        .set(pipeline.enforces() && head.method != Method::HEAD && keeps_alive(&head, version));
+    let is_deniable = pipeline.enforces() && head.method != Method::HEAD;
+    // Upstream has a head's first bytes if they came before a reload brought the enforcer.
+    (state.may_outlive_denial).set(is_deniable && forwarded == 0 && keeps_alive(&head, version));
     let message = Message::new(
         role,
         legs,
         &state.request,
         bytes.slice(forwarded..),
         framing,
+        pipeline,
     );
 
     Ok((head, body, message))
@@ -209,7 +219,7 @@ async fn read_response<'a>(
         link,
     } = legs;
     let bytes = read_final_head(legs, transit, state).await?;
-    let holds = link.holds_responses();
+    let holds = link.holds_responses(transit.settings());
     if !holds && !transit.chain.may_propose() {
         state.is_yielding.set(true);
         step_aside(client).await;
@@ -225,7 +235,8 @@ async fn read_response<'a>(
     } = response;
     let is_upgrade = status == StatusCode::SWITCHING_PROTOCOLS
         || (method == Method::CONNECT && status.is_success());
-    let is_h2c = || link.settings().pipeline.enforces() && lists(&headers, UPGRADE, "h2c");
+    let pipeline = &transit.settings().pipeline;
+    let is_h2c = || pipeline.enforces() && lists(&headers, UPGRADE, "h2c");
     if is_upgrade && (!state.may_switch.get() || is_h2c()) {
         link.note("upstream switched to a protocol that it was not offered");
         return Err(Stop::Broken);
@@ -236,7 +247,14 @@ async fn read_response<'a>(
         .is_close_delimited
         .set(matches!(framing, Framing::UntilClose));
     let unsent = if holds { bytes } else { Bytes::new() };
-    let message = Message::new(Role::Response, legs, &state.response, unsent, framing);
+    let message = Message::new(
+        Role::Response,
+        legs,
+        &state.response,
+        unsent,
+        framing,
+        pipeline,
+    );
     let body = ResponseBody::plan(transit, status, &headers).await?;
     if body.is_event_stream() {
         // Left to itself, the kernel would buffer megabytes for a client that has stopped reading.
@@ -261,8 +279,8 @@ async fn read_final_head(legs: &Legs, transit: &Transit<'_>, state: &State) -> R
         upstream,
         link,
     } = legs;
-    let limit = link.settings().limits.headers;
-    let holds = link.holds_responses();
+    let limit = transit.settings().limits.headers;
+    let holds = link.holds_responses(transit.settings());
     let mut sniffer = Sniffer::response();
     let mut memory = HeadMemory::default();
     poll_fn(|cx| {
@@ -306,7 +324,9 @@ async fn read_final_head(legs: &Legs, transit: &Transit<'_>, state: &State) -> R
                     }
                     sniffer = Sniffer::response();
                 }
-                Sniffed::Undecided | Sniffed::PartialHead if memory.has_room(link, upstream) => {
+                Sniffed::Undecided | Sniffed::PartialHead
+                    if memory.has_room(link, upstream, limit) =>
+                {
                     // As in a body, the driver polls again when a flush has made room.
                     if client.backlog.room() == 0 {
                         return Poll::Pending;

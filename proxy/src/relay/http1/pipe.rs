@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::head;
 use super::parse::Framing;
+use crate::pipeline::Pipeline;
 use crate::relay::exchange::{Following, Pipe, Stop};
 use crate::relay::link::Legs;
 use crate::relay::wire::{Ending, Wire};
@@ -72,6 +73,7 @@ impl<'a> Message<'a> {
         progress: &'a Progress,
         head: Bytes,
         framing: Framing,
+        pipeline: &Pipeline,
     ) -> Self {
         let (from, to) = match role {
             Role::Response => (&legs.upstream, &legs.client),
@@ -83,11 +85,8 @@ impl<'a> Message<'a> {
             to,
             progress,
             head,
-
-            is_guarded: legs.link.settings().pipeline.holds(),
-
+            is_guarded: pipeline.holds(),
             framing,
-
             role,
         }
     }

@@ -50,10 +50,11 @@ pub(super) async fn serve(legs: &Rc<Legs>) -> Next {
 }
 
 async fn carry(legs: &Rc<Legs>) -> Result<Next, h2::Error> {
-    let limits = &legs.link.settings().limits;
+    // Windows and the size of heads are agreed once, for the whole connection.
+    let limits = legs.link.settings().limits;
     let upstream_io = Io::gated(&legs.upstream, legs.client.passed());
     let gate = upstream_io.gate();
-    let (sender, mut upstream) = client_builder(limits)
+    let (sender, mut upstream) = client_builder(&limits)
         .handshake::<_, Chunk>(upstream_io)
         .await?;
 
@@ -78,7 +79,7 @@ async fn carry(legs: &Rc<Legs>) -> Result<Next, h2::Error> {
         return Ok(Next::Unparsed);
     };
     gate.set(true);
-    let mut client = server_builder(limits, &offer)
+    let mut client = server_builder(&limits, &offer)
         .handshake::<_, Chunk>(Io::new(&legs.client))
         .await?;
 
@@ -105,7 +106,7 @@ async fn carry(legs: &Rc<Legs>) -> Result<Next, h2::Error> {
             let Some((request, mut respond)) = accepted.transpose()? else {
                 return Poll::Ready(Ok(()));
             };
-            match legs.link.shares.admit(limits) {
+            match legs.link.shares.admit(&legs.link.settings().limits) {
                 Some(place) => {
                     streams.spawn_local(stream::carry(
                         legs.clone(),

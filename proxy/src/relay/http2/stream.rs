@@ -50,9 +50,10 @@ pub(super) async fn carry(
         uri: parts.uri.clone(),
         headers: parts.headers.clone(),
     };
-    if let Err(Objection(status, reason)) = gate::admit_head(&legs.link, &head) {
+    if let Err(Objection(status, reason)) = gate::admit_head(&legs.link, &settings.pipeline, &head)
+    {
         legs.link.note(reason);
-        let chain = &Transit::new(&legs.link, head).chain;
+        let chain = &Transit::new(&legs.link, &settings, head).chain;
         chain.record(|outcome| outcome.status = Some(status.as_u16()));
         chain.finish(End::Denied);
         let mut refusal = Response::new(());
@@ -63,7 +64,7 @@ pub(super) async fn carry(
     }
     let stream = &Stream {
         legs: &legs,
-        transit: Transit::new(&legs.link, head),
+        transit: Transit::new(&legs.link, &settings, head),
         respond: RefCell::new(respond),
         response: Cell::new(None),
         is_continued,
@@ -143,7 +144,11 @@ impl Stream<'_> {
                 {
                     return Poll::Ready(Ok(answered));
                 }
-                match ready!(watchdog.poll(cx, self.legs, &self.pulse(answered.is_none()))) {
+                let (timeouts, pulse) = (
+                    &self.transit.settings().timeouts,
+                    self.pulse(answered.is_none()),
+                );
+                match ready!(watchdog.poll(cx, self.legs, timeouts, &pulse)) {
                     End::IdleTimeout => {
                         self.to_upstream.reset(Reason::CANCEL);
                         answered = Some((End::IdleTimeout, Some(Reason::INTERNAL_ERROR)));

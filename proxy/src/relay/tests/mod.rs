@@ -12,6 +12,7 @@ mod guards;
 mod http2;
 mod peer;
 mod plugins;
+mod reload;
 mod rig;
 mod streams;
 mod tls;

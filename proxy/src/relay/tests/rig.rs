@@ -105,6 +105,12 @@ impl Rig {
         }
     }
 
+    pub(super) fn reload(&self, change: impl FnOnce(&mut Settings)) {
+        let mut settings = Settings::clone(&self.relay.settings());
+        change(&mut settings);
+        self.relay.reload(settings);
+    }
+
     /// A client, and the server that it reaches through the relay.
     pub(crate) async fn connect(&self) -> (Peer, Peer) {
         let client = self.dial(self.back.local_addr().unwrap(), &self.workload);

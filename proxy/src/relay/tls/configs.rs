@@ -1,7 +1,7 @@
 //! What rustls is told for each leg.
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::pki_types::ServerName;
@@ -14,16 +14,35 @@ use rustls::{
 use super::Session;
 use crate::tls::{Interception, provider};
 
+/// One workload's [`Configs`], made for its first intercepted connection after a start or a reload.
+#[derive(Default)]
+pub(in crate::relay) struct LatestConfigs(Mutex<Option<(Weak<Interception>, Arc<Configs>)>>);
+
+impl LatestConfigs {
+    /// A resumed session is not verified again, so none outlives the verifier that passed it.
+    pub(super) fn of(&self, interception: &Arc<Interception>) -> Result<Arc<Configs>, Error> {
+        let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((made_for, configs)) = &*latest
+            && made_for.as_ptr() == Arc::as_ptr(interception)
+        {
+            return Ok(configs.clone());
+        }
+        let configs = Arc::new(Configs::new(interception)?);
+        *latest = Some((Arc::downgrade(interception), configs.clone()));
+        Ok(configs)
+    }
+}
+
 /// One workload's configs. They hold sessions to resume, which would let a server link two
 /// workloads that shared them.
-pub(in crate::relay) struct Configs {
+pub(super) struct Configs {
     upstream: Arc<ClientConfig>,
     /// All but the certificate and the protocol.
     client: ServerConfig,
 }
 
 impl Configs {
-    pub(super) fn new(interception: &Interception) -> Result<Self, Error> {
+    fn new(interception: &Interception) -> Result<Self, Error> {
         let mut upstream = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()

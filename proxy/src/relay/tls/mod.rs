@@ -17,7 +17,8 @@ use http::StatusCode;
 use rustls::pki_types::ServerName;
 use tokio::time::timeout;
 
-pub(super) use self::configs::Configs;
+use self::configs::Configs;
+pub(super) use self::configs::LatestConfigs;
 use self::failure::Failure;
 pub(super) use self::failure::explain;
 use self::hello::Hello;
@@ -67,8 +68,12 @@ pub(super) async fn open(legs: &Legs) -> Opened {
     let Some((interception, name)) = listed else {
         return Opened::Untouched;
     };
+    if legs.client.passed() > 0 {
+        link.note("its TLS hello began before its host was listed, so it was not intercepted");
+        return Opened::Untouched;
+    }
     link.closed.borrow_mut().intercepted = true;
-    match intercept(legs, interception, name, hello.protocols).await {
+    match intercept(legs, &interception, name, hello.protocols).await {
         Ok(()) => Opened::Inside,
         Err(failure) => {
             link.carried_as(Carried::Failed);
@@ -90,7 +95,7 @@ pub(super) async fn originate(legs: &Legs, host: &str) -> Result<(), (StatusCode
         return Err((StatusCode::NOT_IMPLEMENTED, fix.to_owned()));
     };
     link.closed.borrow_mut().sni = Some(host.to_owned());
-    let secured = secure_upstream(legs, interception, name, vec![b"http/1.1".to_vec()]).await;
+    let secured = secure_upstream(legs, &interception, name, vec![b"http/1.1".to_vec()]).await;
     secured.map(drop).map_err(|failure| {
         let mut closed = Closed::default();
         explain(&legs.client, &legs.upstream, &mut closed);
@@ -135,7 +140,7 @@ async fn read_more(legs: &Legs) -> Option<usize> {
 
 async fn intercept(
     legs: &Legs,
-    interception: &Interception,
+    interception: &Arc<Interception>,
     name: ServerName<'static>,
     protocols: Vec<Vec<u8>>,
 ) -> Result<(), Failure> {
@@ -154,24 +159,21 @@ async fn intercept(
         .ok_or(Failure::Client)
 }
 
-async fn secure_upstream<'a>(
-    legs: &'a Legs,
-    interception: &Interception,
+async fn secure_upstream(
+    legs: &Legs,
+    interception: &Arc<Interception>,
     name: ServerName<'static>,
     protocols: Vec<Vec<u8>>,
-) -> Result<&'a Configs, Failure> {
+) -> Result<Arc<Configs>, Failure> {
     let Legs {
         client,
         upstream,
         link,
     } = legs;
     let patience = link.settings().timeouts.connect;
-    let configs = link.shares.tls.get_or_init(|| Configs::new(interception));
-    let configs = configs.as_ref().map_err(|error| error.clone())?;
-
-    // The built-in parsers have no use for it.
-    let is_wanted = link.settings().pipeline.watches_tunnels();
-    let verified = is_wanted.then(|| name.to_str().into_owned());
+    let configs = link.shares.tls.of(interception)?;
+    // Kept even if no plugin wants it, since a reload may bring one that does.
+    let verified = Some(name.to_str().into_owned());
     upstream.start_tls(configs.towards_upstream(name, protocols)?);
     tokio::select! {
         biased;
@@ -180,10 +182,8 @@ async fn secure_upstream<'a>(
         }
         () = leaves(client) => return Err(Failure::ClientLeft),
     }
-    if verified.is_some() {
-        let sni = link.closed.borrow().sni.clone();
-        link.names.replace(Some(Arc::new(Names { sni, verified })));
-    }
+    let sni = link.closed.borrow().sni.clone();
+    link.names.replace(Some(Arc::new(Names { sni, verified })));
     Ok(configs)
 }
 

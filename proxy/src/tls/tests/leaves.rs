@@ -76,7 +76,7 @@ fn a_flood_of_names_displaces_the_idle_leaf_and_not_the_busy_one() {
 }
 
 fn authority() -> Authority {
-    Interception::for_test(&[], &[], &[]).authority
+    std::sync::Arc::into_inner(Interception::for_test(&[], &[], &[]).authority).unwrap()
 }
 
 fn leaf(authority: &Authority, host: &str, now: OffsetDateTime) -> Arc<CertifiedKey> {

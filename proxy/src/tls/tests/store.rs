@@ -113,8 +113,8 @@ fn with_no_host_listed_nothing_is_read_or_made() {
     let files = Files::new();
     let mut config = TlsConfig::default();
     config.upstream_ca.push(files.path("absent.pem"));
-    let loaded = Interception::load(&config, &files.path("state"));
-    assert!(loaded.unwrap().is_none() && !files.path("state").exists());
+    let loaded = Interception::load(&config, || unreachable!("no CA is wanted"));
+    assert!(loaded.unwrap().is_none());
 }
 
 fn load(files: &Files) -> Result<Authority, Error> {

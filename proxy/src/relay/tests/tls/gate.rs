@@ -77,3 +77,13 @@ async fn a_connect_to_a_listed_host_is_a_tunnel_only_if_its_hello_cannot_be_read
         [format!("outbound CONNECT {HOST}:443 - - -")]
     );
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn an_enforcer_knows_the_name_that_was_verified_before_it_came() {
+    let scene = Scene::new();
+    let (mut client, mut server) = scene.connect().await;
+    reload::enforce(&scene.rig);
+    (client.send("GET / HTTP/1.1\r\nHost: other.example.com\r\n\r\n")).await;
+    client.expect("HTTP/1.1 421").await;
+    assert_eq!(server.read_all().await, b"");
+}
