@@ -8,3 +8,4 @@ need_commands update-ca-certificates=ca-certificates
 need_venv agents tests/agents/requirements.txt
 need_venv agents-legacy tests/agents/requirements-legacy.txt
 need_venv peers tests/peers/requirements.txt
+need_venv prometheus tests/prometheus/requirements.txt

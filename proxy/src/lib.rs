@@ -12,6 +12,7 @@ mod explicit;
 pub mod fuzzing;
 mod limits;
 mod listeners;
+mod load;
 mod net;
 mod output;
 mod pipeline;

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use socket2::Socket;
+use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::capture::readiness;
+use crate::error::Error;
 use crate::listeners::Listening;
 use crate::net::UNSENT;
 
@@ -87,6 +88,35 @@ impl Port {
         }
         false
     }
+}
+
+/// Takes an address that the user has named, and says which it is, since they may have named port 0.
+pub(crate) fn open(address: SocketAddr) -> Result<(Socket, SocketAddr), Error> {
+    let opened = tcp_socket(address).and_then(|socket| {
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        // Until it listens, another socket could bind the same address.
+        socket.listen(i32::MAX)?;
+        let bound = socket.local_addr()?.as_socket();
+        Ok((socket, bound.unwrap_or(address)))
+    });
+    opened.map_err(|error| cannot_listen(address, &error))
+}
+
+pub(crate) fn cannot_listen(address: SocketAddr, error: &io::Error) -> Error {
+    Error::new(format!("cannot listen on {address}: {error}")).help(match error.kind() {
+        io::ErrorKind::AddrInUse => "choose another port, or stop what listens on this one",
+        io::ErrorKind::PermissionDenied => "without privileges, choose a port from 1024 up",
+        _ => "give one of this machine's addresses, or 0.0.0.0 for all of them",
+    })
+}
+
+pub(crate) fn tcp_socket(address: SocketAddr) -> io::Result<Socket> {
+    let kind = Type::STREAM.nonblocking();
+    Socket::new(Domain::for_address(address), kind, None)
 }
 
 /// Keeps a lasting trouble from filling the diagnostics.

@@ -29,6 +29,11 @@ impl Python {
         Self(tool("peers"))
     }
 
+    /// Prometheus's own parser of scrapes.
+    pub fn prometheus() -> Self {
+        Self(tool("prometheus"))
+    }
+
     /// Its interpreter.
     pub fn interpreter(&self) -> PathBuf {
         self.0.join("bin/python")

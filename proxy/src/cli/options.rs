@@ -77,6 +77,10 @@ pub(super) struct Options {
     #[arg(long, value_name = "SOCKET", group = TARGETS)]
     pub(super) admin: Option<PathBuf>,
 
+    /// Serve Prometheus's /metrics, /healthz and /readyz, as in 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen)]
+    pub(super) metrics: Option<SocketAddr>,
+
     /// How many threads carry traffic
     #[arg(long, value_name = "N", default_value = "1")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024).try_map(NonZeroUsize::try_from))]

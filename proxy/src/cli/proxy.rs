@@ -14,9 +14,10 @@ use crate::config::{Registry, Source, Trust};
 use crate::error::{Error, HELP};
 use crate::explicit::{self, Bound, Explicit};
 use crate::output::admin::{Admin, Socket};
+use crate::output::metrics::{self, Metrics};
 use crate::output::{Destination, Exporter, Feed, Hub, Log, LogOptions, Service};
 use crate::relay::{self, Relay};
-use crate::session::{Event, Sink, Workload};
+use crate::session::{Event, Events, Sink, Workload};
 
 /// All that can be checked before any workload is touched.
 pub(super) struct Plan {
@@ -26,6 +27,7 @@ pub(super) struct Plan {
     listeners: Bound,
     /// The admin socket, or why Weir goes without its default one.
     socket: Result<Socket, Error>,
+    metrics: Option<metrics::Listener>,
     /// The workload that the listeners count this machine as.
     local: Option<Arc<Workload>>,
     options: Options,
@@ -61,6 +63,7 @@ impl Plan {
             );
         }
         let pipeline = loader.pipeline(&config)?;
+        let metrics = options.metrics.map(metrics::Listener::open).transpose()?;
         let listeners = Bound::open(&options.forward, &options.forward_allow, &options.reverse)?;
         let host = captures.then(Host::prepare).transpose()?;
         let targets = host.as_ref().map(|host| Target::resolve(&selectors, host));
@@ -81,6 +84,7 @@ impl Plan {
             host,
             targets,
             listeners,
+            metrics,
             local: None,
             options,
             source,
@@ -109,7 +113,7 @@ impl Plan {
     }
 
     /// Attaches to the targets. Events go to `destination` unless there is a `--log-file`.
-    pub(super) fn start(self, destination: Destination) -> Result<Proxy, Error> {
+    pub(super) fn start(mut self, destination: Destination) -> Result<Proxy, Error> {
         if self.host.is_none() {
             capture::raise_open_files()?;
         }
@@ -124,10 +128,20 @@ impl Plan {
         let service = Service::start()?;
         let exporter = Exporter::start(&service);
         let feed = Feed::new(&self.loaded.config.limits, &self.loaded.config.timeouts);
+        let metrics = self.metrics.take().map(|listener| {
+            let outputs = metrics::Outputs {
+                log: log.clone(),
+                feed: feed.clone(),
+                exporter: exporter.clone(),
+            };
+            listener.serve(&service, outputs)
+        });
+        let mut observers = Vec::from_iter(exporter.clone().map(|it| it as _));
+        observers.extend(metrics.clone().map(|it| it as Events));
         let events = Arc::new(Hub {
             log: log.clone(),
             feed: feed.clone(),
-            observers: Vec::from_iter(exporter.clone().map(|it| it as _)),
+            observers,
         });
         let trust = self.injected_certificate().map(str::to_owned);
         let Self {
@@ -160,6 +174,10 @@ impl Plan {
         });
         let relay =
             Rc::new(relay.map_err(|error| Error::new(format!("cannot start the relay: {error}")))?);
+        if let Some(metrics) = metrics.clone() {
+            let relay = Rc::clone(&relay);
+            tokio::task::spawn_local(metrics.follow(async move || relay.load().await));
+        }
         let serve = || {
             let relay = Rc::clone(&relay);
             Box::new(move |accepted| relay.serve(accepted))
@@ -216,6 +234,7 @@ impl Plan {
             feed,
             relay,
             exporter,
+            metrics,
             _service: service,
             reloader,
         })
@@ -231,6 +250,7 @@ pub(super) struct Proxy {
     feed: Arc<Feed>,
     relay: Rc<Relay>,
     exporter: Option<Arc<Exporter>>,
+    metrics: Option<Arc<Metrics>>,
     _service: Service,
     /// `None` if there is no config file.
     reloader: Option<Reloader>,
@@ -267,6 +287,9 @@ impl Proxy {
     pub(super) async fn shut_down(mut self, reason: &str, signals: &Signals) {
         self.reloader = None;
         let patience = self.relay.settings().timeouts.drain;
+        if let Some(metrics) = &self.metrics {
+            metrics.draining();
+        }
         if let Some(capture) = &self.capture {
             capture.stop_redirecting(reason);
         }

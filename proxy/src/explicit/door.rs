@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use socket2::{SockRef, Socket};
 
+use super::Settings;
 use super::backend::Backend;
 use super::machine::{Machine, Machines, workload};
-use super::{Settings, tcp_socket};
 use crate::capture;
 use crate::config::HostPattern;
 use crate::net::{Accepted, Found, Network, Route, canonical};
-use crate::port::Port;
+use crate::port::{Port, tcp_socket};
 use crate::session::{Carried, Closed, Direction, Event, Events, Peers, Workload};
 
 /// What all listeners share.

@@ -8,12 +8,11 @@ mod backend;
 mod door;
 mod machine;
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use socket2::{Domain, Socket, Type};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
 
@@ -23,7 +22,7 @@ use self::door::{Arrival, Door};
 use crate::config::HostPattern;
 use crate::error::Error;
 use crate::net::Accepted;
-use crate::port::{Port, Warnings};
+use crate::port::{self, Port, Warnings};
 use crate::session::{Events, Workload};
 
 /// What the listeners need from the rest of Weir.
@@ -175,26 +174,8 @@ async fn accept_until(
 }
 
 fn listen(address: SocketAddr) -> Result<Port, Error> {
-    let port = tcp_socket(address).and_then(|socket| {
-        socket.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.bind(&address.into())?;
-        Port::listen(socket, true)
-    });
-    port.map_err(|error| {
-        Error::new(format!("cannot listen on {address}: {error}")).help(match error.kind() {
-            ErrorKind::AddrInUse => "choose another port, or stop what listens on this one",
-            ErrorKind::PermissionDenied => "without privileges, choose a port from 1024 up",
-            _ => "give one of this machine's addresses, or 0.0.0.0 for all of them",
-        })
-    })
-}
-
-fn tcp_socket(address: SocketAddr) -> io::Result<Socket> {
-    let kind = Type::STREAM.nonblocking();
-    Socket::new(Domain::for_address(address), kind, None)
+    let (socket, address) = port::open(address)?;
+    Port::listen(socket, true).map_err(|error| port::cannot_listen(address, &error))
 }
 
 /// How many callers share a lookup, before open connections have their turn.

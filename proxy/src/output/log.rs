@@ -63,6 +63,11 @@ impl Log {
         self.queue.push(Owner::of(event), json);
     }
 
+    /// How many events have been lost, even if the log cannot say so yet.
+    pub(super) fn dropped(&self) -> u64 {
+        self.queue.lost()
+    }
+
     /// Opens the log file's path again, for when the file has been rotated.
     pub(crate) fn reopen(&self) {
         self.queue.ask_to_reopen();

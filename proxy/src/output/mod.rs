@@ -8,6 +8,7 @@ mod http;
 mod hub;
 mod json;
 mod log;
+pub(crate) mod metrics;
 mod otlp;
 mod queue;
 mod service;

@@ -31,11 +31,22 @@ impl Queue {
             state.batch.lines.extend_from_slice(line);
         } else {
             state.batch.dropped += 1;
+            state.lost += 1;
         }
         if std::mem::take(&mut state.writer_sleeps) {
             drop(state);
             self.changed.notify_all();
         }
+    }
+
+    /// Counts lines that the writer took and could not write.
+    pub(super) fn lose(&self, lines: u64) {
+        self.lock().lost += lines;
+    }
+
+    /// All the lines that have ever been lost, here or by the writer.
+    pub(super) fn lost(&self) -> u64 {
+        self.lock().lost
     }
 
     pub(super) fn ask_to_reopen(&self) {
@@ -109,6 +120,7 @@ struct State {
     batch: Batch,
     /// The bytes that each owner has in the batch, sorted by owner.
     held: Vec<(Owner, usize)>,
+    lost: u64,
     writer_sleeps: bool,
     writer_ended: bool,
 }

@@ -46,11 +46,13 @@ impl Writer {
                 self.reopen();
             }
             // Nothing is written after a gap until the gap has been told.
-            self.lost += if self.catch_up() {
+            let lost = if self.catch_up() {
                 self.write(&batch.lines)
             } else {
                 count_lines(&batch.lines)
             };
+            self.lost += lost;
+            self.queue.lose(lost);
             if batch.dropped > 0 || batch.is_last {
                 self.lost += batch.dropped;
                 self.catch_up();

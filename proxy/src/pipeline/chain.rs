@@ -213,6 +213,16 @@ impl Chain {
         self.with(|run| record(&mut run.exchange.outcome));
     }
 
+    /// Counts a frame, if the response is an event stream.
+    pub(crate) fn count_frame(&self) {
+        self.record(|outcome| {
+            if outcome.frames == Some(0) {
+                outcome.first_frame = Some(self.started.elapsed());
+            }
+            outcome.frames = outcome.frames.map(|frames| frames + 1);
+        });
+    }
+
     /// Ends the exchange, unless it has ended: finishes the plugins and logs the `response` event.
     ///
     /// A denial that was applied stands as the reason, whatever followed from it.

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use crate::limits::Limits;
+use crate::load::{PENDING_BYTES, PENDING_EVENTS};
 
 /// One stream's pending output. Its producer stops while there is no [`room`](Self::room).
 #[derive(Default)]
@@ -45,21 +46,30 @@ impl Backlog {
 
     pub(super) fn add_bytes(&self, bytes: usize) {
         self.bytes.update(|pending| pending + bytes);
+        PENDING_BYTES.set(PENDING_BYTES.get() + bytes);
     }
 
     /// Counts events among the pending bytes. They stay counted until all those bytes are taken.
     pub(super) fn add_events(&self, events: usize) {
         if !self.is_empty() {
             self.events.update(|pending| pending + events);
+            PENDING_EVENTS.set(PENDING_EVENTS.get() + events);
         }
     }
 
     pub(super) fn take(&self, bytes: usize) {
         self.bytes.update(|pending| pending - bytes);
+        PENDING_BYTES.set(PENDING_BYTES.get() - bytes);
         self.taken.update(|taken| taken + bytes as u64);
         if self.is_empty() {
-            self.events.set(0);
+            PENDING_EVENTS.set(PENDING_EVENTS.get() - self.events.take());
         }
+    }
+}
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        self.take(self.bytes.get());
     }
 }
 

@@ -34,6 +34,7 @@ use tokio::sync::watch;
 use self::worker::{Admitted, Handle};
 use crate::budget::{Lease, Pool, Share};
 use crate::limits::{Limits, Timeouts};
+use crate::load::Load;
 use crate::net::Accepted;
 use crate::pipeline::Pipeline;
 use crate::session::{
@@ -110,6 +111,16 @@ impl Relay {
             shares,
             place,
         });
+    }
+
+    /// Asks every thread what it holds, and so waits for one that is stuck. `None` if one has died.
+    pub(crate) async fn load(&self) -> Option<Load> {
+        let answers: Vec<_> = self.workers.iter().map(Handle::load).collect();
+        let mut load = Load::default();
+        for answer in answers {
+            load = load + answer.await.ok()?;
+        }
+        Some(load)
     }
 
     /// Closes HTTP connections as they fall idle, and resolves when no connection is left.

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use super::link::Link;
 use super::{Settings, Shares, connection, forward};
 use crate::budget::Lease;
+use crate::load::Load;
 use crate::net::{Accepted, Route};
 use crate::runtime;
 
@@ -87,6 +88,10 @@ impl Worker {
         match order {
             Order::Serve(admitted) => self.serve(*admitted),
             Order::Enter(phase, done) => self.enter(phase, done),
+            Order::Report(asker) => {
+                // It may have stopped waiting.
+                let _ = asker.send(Load::of_this_thread(self.tasks.borrow().len()));
+            }
         }
     }
 
@@ -164,6 +169,13 @@ impl Handle {
         self.send(Order::Serve(Box::new(admitted)));
     }
 
+    /// It fails if the thread has died.
+    pub(super) fn load(&self) -> oneshot::Receiver<Load> {
+        let (asker, answer) = oneshot::channel();
+        self.send(Order::Report(asker));
+        answer
+    }
+
     pub(super) fn drain(&self) -> impl Future<Output = ()> + use<> {
         self.enter(Phase::Draining)
     }
@@ -198,6 +210,7 @@ pub(super) struct Admitted {
 pub(super) enum Order {
     Serve(Box<Admitted>),
     Enter(Phase, oneshot::Sender<()>),
+    Report(oneshot::Sender<Load>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -172,6 +172,8 @@ pub(crate) struct Outcome {
     pub(crate) uninspected: Option<Uninspected>,
     /// From the request's head to the response's.
     pub(crate) first_byte: Option<Duration>,
+    /// From the request's head to the first SSE event.
+    pub(crate) first_frame: Option<Duration>,
     pub(crate) duration: Duration,
     pub(crate) end: End,
     pub(crate) verdicts: Vec<Ruling>,

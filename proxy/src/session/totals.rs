@@ -40,7 +40,7 @@ impl Totals {
     /// The tokens of all models together.
     pub(crate) fn usage(&self) -> Usage {
         let each = self.tokens.iter().map(|(_, usage)| *usage);
-        each.fold(Usage::default(), sum)
+        each.fold(Usage::default(), Usage::plus)
     }
 
     pub(super) fn tally(&self) -> Tally {
@@ -55,7 +55,7 @@ impl Totals {
 
     fn spend(&mut self, model: &str, usage: Usage) {
         match self.tokens.iter().position(|(known, _)| known == model) {
-            Some(known) => self.tokens[known].1 = sum(self.tokens[known].1, usage),
+            Some(known) => self.tokens[known].1 = self.tokens[known].1.plus(usage),
             None if self.tokens.len() >= MAX_MODELS && model != OTHER => self.spend(OTHER, usage),
             None => self.tokens.push((model.to_owned(), usage)),
         }
@@ -78,7 +78,7 @@ pub(crate) struct Evicted {
     pub(crate) events: u64,
 }
 
-fn has_failed(call: &Call, outcome: &Outcome) -> bool {
+pub(crate) fn has_failed(call: &Call, outcome: &Outcome) -> bool {
     let is_failure = |mcp: &Mcp| mcp.error.is_some() || mcp.is_error == Some(true);
     let reports_failure = match &call.protocol {
         Some(Protocol::Mcp(mcp)) => is_failure(mcp) || mcp.batch.iter().any(is_failure),
@@ -96,18 +96,20 @@ fn has_failed(call: &Call, outcome: &Outcome) -> bool {
     reports_failure || is_cut || outcome.status >= Some(400)
 }
 
-/// A count that no call gave stays absent.
-fn sum(one: Usage, other: Usage) -> Usage {
-    let add = |one: Option<u64>, other: Option<u64>| match (one, other) {
-        (Some(one), Some(other)) => Some(one.saturating_add(other)),
-        _ => one.or(other),
-    };
-    Usage {
-        input_tokens: add(one.input_tokens, other.input_tokens),
-        output_tokens: add(one.output_tokens, other.output_tokens),
-        cache_read_tokens: add(one.cache_read_tokens, other.cache_read_tokens),
-        cache_write_tokens: add(one.cache_write_tokens, other.cache_write_tokens),
-        reasoning_tokens: add(one.reasoning_tokens, other.reasoning_tokens),
+impl Usage {
+    /// A count that neither gives stays absent.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let add = |one: Option<u64>, other: Option<u64>| match (one, other) {
+            (Some(one), Some(other)) => Some(one.saturating_add(other)),
+            _ => one.or(other),
+        };
+        Self {
+            input_tokens: add(self.input_tokens, other.input_tokens),
+            output_tokens: add(self.output_tokens, other.output_tokens),
+            cache_read_tokens: add(self.cache_read_tokens, other.cache_read_tokens),
+            cache_write_tokens: add(self.cache_write_tokens, other.cache_write_tokens),
+            reasoning_tokens: add(self.reasoning_tokens, other.reasoning_tokens),
+        }
     }
 }
 

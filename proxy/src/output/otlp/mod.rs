@@ -39,7 +39,7 @@ pub(crate) struct Exporter {
 }
 
 /// What has become of the sampled spans that are no longer waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
     pub(crate) exported: u64,
     pub(crate) dropped: u64,

@@ -14,7 +14,7 @@ fn time() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_micros(1_790_000_000_123_456)
 }
 
-fn peers() -> Peers {
+pub(super) fn peers() -> Peers {
     Peers {
         workload: Arc::new(Workload {
             id: "w1".into(),
@@ -30,7 +30,7 @@ fn peers() -> Peers {
     }
 }
 
-fn call(protocol: Option<Protocol>) -> Call {
+pub(super) fn call(protocol: Option<Protocol>) -> Call {
     Call {
         exchange: 7,
         peers: Arc::new(peers()),
@@ -42,7 +42,7 @@ fn call(protocol: Option<Protocol>) -> Call {
     }
 }
 
-fn tool_call() -> Mcp {
+pub(super) fn tool_call() -> Mcp {
     Mcp {
         method: Some("tools/call".into()),
         id: Some(Scalar::Number(3.into())),
@@ -51,7 +51,7 @@ fn tool_call() -> Mcp {
     }
 }
 
-fn success() -> Outcome {
+pub(super) fn success() -> Outcome {
     Outcome {
         status: Some(200),
         mode: Some(Shape::Streamed),

@@ -189,7 +189,7 @@ impl Dispatcher<'_> {
     /// Gives a future only if some plugin has something to say.
     pub(super) fn dispatch<'m>(&'m self, found: Found<'m>) -> Result<Option<Judging<'m>>, Denial> {
         let chain = &self.transit.chain;
-        chain.record(|outcome| outcome.frames = outcome.frames.map(|frames| frames + 1));
+        chain.count_frame();
         let message = match found {
             Ok(frame) => Message {
                 data: frame.data,

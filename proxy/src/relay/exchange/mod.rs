@@ -22,6 +22,7 @@ pub(super) use self::response::ResponseBody;
 use super::Settings;
 use super::backlog::Backlog;
 use super::link::Link;
+use crate::load::STREAMS;
 use crate::pipeline::{Chain, Denial, Head, Notice};
 use crate::session::End;
 
@@ -33,6 +34,7 @@ pub(super) struct Transit<'a> {
     /// For the request and the response: whether it is being read under the idle timer.
     listening: [Cell<bool>; 2],
     heard: Cell<u64>,
+    is_stream: Cell<bool>,
 }
 
 impl<'a> Transit<'a> {
@@ -59,6 +61,7 @@ impl<'a> Transit<'a> {
             settings,
             listening: Default::default(),
             heard: Cell::new(0),
+            is_stream: Cell::new(false),
         }
     }
 
@@ -79,6 +82,13 @@ impl<'a> Transit<'a> {
         notice
     }
 
+    /// Counts it among the open streams, until it is dropped.
+    fn count_as_stream(&self) {
+        if !self.is_stream.replace(true) {
+            STREAMS.set(STREAMS.get() + 1);
+        }
+    }
+
     /// Reads the next piece of a body, under the idle timer.
     async fn listen(&self, side: Side, pipe: &mut impl Pipe) -> Result<Option<Bytes>, Stop> {
         self.listening[side as usize].set(true);
@@ -96,6 +106,7 @@ impl<'a> Transit<'a> {
 
 impl Drop for Transit<'_> {
     fn drop(&mut self) {
+        STREAMS.set(STREAMS.get() - usize::from(self.is_stream.get()));
         if self.link.worker.is_stopping() {
             self.chain.finish(End::Shutdown);
         }

@@ -50,6 +50,7 @@ impl ResponseBody {
         let is_result =
             || status == StatusCode::OK || (status.is_success() && chain.judges_calls());
         let (reading, shape) = if media_type.eq_ignore_ascii_case(b"text/event-stream") {
+            transit.count_as_stream();
             match transit.settings().pipeline.rewrites() {
                 true => (Reading::BufferedEvents, Shape::Buffered),
                 false => (Reading::Events, Shape::Streamed),

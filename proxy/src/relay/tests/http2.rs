@@ -96,7 +96,7 @@ impl Session {
     }
 
     /// An event stream whose head has reached the client.
-    async fn stream(&mut self) -> (SendStream<Bytes>, RecvStream) {
+    pub(super) async fn stream(&mut self) -> (SendStream<Bytes>, RecvStream) {
         let mut call = self.call("[]", true).await;
         assert_eq!(read(&mut call.request).await, ("[]".to_owned(), None));
         let sender = call

@@ -10,6 +10,7 @@ mod forward;
 mod gate;
 mod guards;
 mod http2;
+mod load;
 mod peer;
 mod plugins;
 mod reload;

@@ -1,0 +1,3 @@
+//! Operating Weir: what it tells people and their tools while it runs.
+
+mod metrics;
