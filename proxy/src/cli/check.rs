@@ -11,6 +11,7 @@ use crate::error::Error;
 
 /// Check a config file and the certificates that it names, and change nothing
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Check {
     /// The YAML file that `--config` would take
     file: PathBuf,
@@ -27,3 +28,8 @@ impl Check {
         Ok(ExitCode::SUCCESS)
     }
 }
+
+const EXAMPLES: &str = "\
+Examples:
+  weir check weir.yaml
+  weir check new.yaml && sudo mv new.yaml /etc/weir.yaml";

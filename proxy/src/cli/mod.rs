@@ -3,6 +3,7 @@
 mod ca;
 mod check;
 pub(crate) mod client;
+mod completions;
 mod diagnostics;
 mod exec;
 mod loader;
@@ -40,6 +41,7 @@ enum Command {
     Ca(ca::Ca),
     Sessions(sessions::Sessions),
     Watch(watch::Watch),
+    Completions(completions::Completions),
 }
 
 /// Does what the process's arguments ask, with the plugins of `registry` on offer.
@@ -59,6 +61,7 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
         Command::Ca(ca) => ca.execute(),
         Command::Sessions(sessions) => sessions.execute(),
         Command::Watch(watch) => watch.execute(),
+        Command::Completions(completions) => completions.execute(),
     };
     let code = result.unwrap_or_else(|error| {
         diagnostics.error(&error);

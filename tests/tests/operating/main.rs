@@ -1,3 +1,4 @@
 //! Operating Weir: what it tells people and their tools while it runs.
 
+mod completions;
 mod metrics;
