@@ -23,11 +23,12 @@ use crate::session::Event;
 pub(super) struct Attachment {
     pub(super) slot: u32,
     pub(super) context: Rc<Context>,
-    target: Target,
+    pub(super) target: Target,
     monitor: Monitor,
     /// Empty once redirecting has stopped.
     redirectors: RefCell<Links>,
-    _followers: Links,
+    /// After a detach they are handed on, to outlast the rest.
+    pub(super) followers: RefCell<Links>,
     /// Empty unless QUIC is refused, which ends when redirecting does.
     quic: RefCell<Links>,
     /// Lasts as long as the redirecting.
@@ -45,13 +46,12 @@ pub(super) struct Attachment {
 }
 
 impl Attachment {
-    /// Does all that can fail, and redirects nothing yet.
+    /// Redirects nothing yet.
     pub(super) fn prepare(
         target: Target,
         slot: u32,
         programs: &mut Programs,
         context: &Rc<Context>,
-        injector: Option<&Injector>,
     ) -> Result<Self, Error> {
         let failed = |error: Failure| target.refusal(describe(&*error));
         let followers = programs.attach_followers(&target.cgroup).map_err(failed)?;
@@ -70,7 +70,7 @@ impl Attachment {
             birth: Notify::new(),
             target,
             redirectors: RefCell::new(redirectors),
-            _followers: followers,
+            followers: RefCell::new(followers),
             quic: RefCell::default(),
             trust: RefCell::default(),
             stranger: Notify::new(),
@@ -96,11 +96,14 @@ impl Attachment {
                 "give it a network namespace of its own, as a container has, or use --reverse",
             ));
         }
-        if let Some(injector) = injector {
-            let injection = injector.inject(&attachment.target)?;
-            attachment.trust.replace(Some(injection));
-        }
         Ok(attachment)
+    }
+
+    /// Resolves once what the workload runs now trusts Weir.
+    pub(super) async fn inject(&self, injector: &Injector) -> Result<(), Error> {
+        let injection = injector.inject(&self.target).await?;
+        self.trust.replace(Some(injection));
+        Ok(())
     }
 
     /// Starts redirecting.
@@ -272,6 +275,7 @@ impl Attachment {
 
     fn end(&self, reason: &str) {
         self.stop_redirecting(reason);
+        self.followers.take();
         self.close();
     }
 

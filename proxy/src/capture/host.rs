@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -42,6 +43,17 @@ impl Host {
             hierarchy,
             open_files: raise_open_files()?,
         })
+    }
+
+    /// The ids of the cgroup that a process is in and of those above it, as far as Weir can see them.
+    pub(crate) fn lineage(&self, pid: u32) -> io::Result<Vec<u64>> {
+        let cgroup = match self.cgroup_of(pid) {
+            Err(error) if error.kind() == io::ErrorKind::Other => return Ok(Vec::new()),
+            found => found?,
+        };
+        let paths = cgroup.ancestors();
+        let paths = paths.take_while(|path| path.starts_with(&self.hierarchy.point));
+        paths.map(|path| Ok(fs::metadata(path)?.ino())).collect()
     }
 
     /// The directory of the cgroup that a process is in.

@@ -13,6 +13,7 @@ mod births;
 mod cgroup;
 mod command;
 mod container;
+mod departure;
 mod host;
 mod inbound;
 mod listener;
@@ -42,6 +43,7 @@ use std::time::Duration;
 use attachment::Attachment;
 use births::Births;
 pub(crate) use command::Scratch;
+use departure::Departures;
 pub(crate) use host::{Host, raise_open_files};
 use inbound::Entrances;
 use maps::Maps;
@@ -50,7 +52,7 @@ use programs::Programs;
 pub(crate) use sockets::unread_at_home;
 pub(crate) use syscall::unread_by_peer;
 pub(crate) use target::{Selector, Target};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinHandle;
 use trust::Injector;
 use weir_common::{Caller, MAX_FLOWS, MAX_WORKLOADS, Notice};
@@ -58,7 +60,7 @@ use weir_common::{Caller, MAX_FLOWS, MAX_WORKLOADS, Notice};
 use crate::config::{CaptureConfig, Config};
 use crate::error::Error;
 use crate::net::Accepted;
-use crate::session::Events;
+use crate::session::{Captured, Events};
 
 /// What capture needs from the rest of Weir.
 pub(crate) struct Settings<'a> {
@@ -80,6 +82,8 @@ pub(crate) struct Settings<'a> {
 /// The loaded programs, and the workloads that they are attached to. Dropping it detaches them.
 pub(crate) struct Capture {
     programs: RefCell<Programs>,
+    /// Held through an attach or a detach, each of which waits.
+    changing: Mutex<()>,
     context: Rc<Context>,
     workloads: Rc<Workloads>,
     _tasks: [Task; 3],
@@ -109,6 +113,7 @@ impl Capture {
         });
         let workloads = Rc::new(Workloads {
             by_slot: RefCell::default(),
+            departures: Departures::default(),
             largest_share: Cell::new(settings.connections.max(SMALLEST_SHARE)),
             emptied: Notify::new(),
         });
@@ -126,6 +131,7 @@ impl Capture {
         let births = Task::spawn(Rc::clone(&workloads).follow_births(Rc::clone(&context)));
         Ok(Self {
             programs: RefCell::new(programs),
+            changing: Mutex::default(),
             context,
             workloads,
             _tasks: [notices, births, Task::spawn(feeds.log.forward())],
@@ -133,31 +139,19 @@ impl Capture {
         })
     }
 
-    /// Attaches to all of `targets`, or to none of them. One that is attached already is skipped.
-    pub(crate) fn attach(&mut self, targets: Vec<Target>) -> Result<(), Error> {
-        let mut by_slot = self.workloads.by_slot.borrow_mut();
-        let mut slots = (1..MAX_WORKLOADS as u32).filter(|slot| !by_slot.contains_key(slot));
-        let mut new: Vec<Attachment> = Vec::new();
-        for target in targets {
-            let known = by_slot.values().map(|entry| &*entry.attachment);
-            if known.chain(&new).any(|other| other.is_for(&target)) {
-                continue;
+    /// Attaches to all of `targets`, or to none of them. Gives those that are new, and then those
+    /// that were attached already.
+    pub(crate) async fn attach(
+        &self,
+        targets: Vec<Target>,
+    ) -> Result<(Vec<Captured>, Vec<Captured>), Error> {
+        let _turn = self.changing.lock().await;
+        let (new, old) = self.prepare(targets)?;
+        if let Some(injector) = &self.injector {
+            for attachment in &new {
+                attachment.inject(injector).await?;
             }
-            let slot = slots.next().ok_or_else(|| {
-                let reason = format!("one Weir holds at most {} workloads", MAX_WORKLOADS - 1);
-                target
-                    .refusal(reason)
-                    .help("attach to a cgroup above several of them")
-            })?;
-            new.push(Attachment::prepare(
-                target,
-                slot,
-                self.programs.get_mut(),
-                &self.context,
-                self.injector.as_ref(),
-            )?);
         }
-
         for attachment in &new {
             self.context
                 .maps
@@ -165,8 +159,14 @@ impl Capture {
                 .reset(attachment.slot, SMALLEST_SHARE);
             attachment.activate()?;
         }
+        let captured = new.iter().map(|it| it.target.captured()).collect();
         for attachment in new {
             attachment.announce();
+            // There may have been a reload while trust was injected.
+            attachment.reload(&mut self.programs.borrow_mut(), &Ok(()));
+            self.workloads
+                .departures
+                .forget(&attachment.target.workload);
             let attachment = Rc::new(attachment);
             let (workloads, watched) = (Rc::clone(&self.workloads), Rc::clone(&attachment));
             let watch = Task::spawn(async move {
@@ -177,11 +177,10 @@ impl Capture {
                 attachment,
                 _watch: watch,
             };
-            by_slot.insert(entry.attachment.slot, entry);
+            (self.workloads.by_slot.borrow_mut()).insert(entry.attachment.slot, entry);
         }
-        drop(by_slot);
         self.workloads.share_out(&self.context.maps);
-        Ok(())
+        Ok((captured, old))
     }
 
     /// Takes up a new config, but for its `capture.loopback`, which the listeners' ports depend on.
@@ -201,9 +200,72 @@ impl Capture {
         self.workloads.share_out(&context.maps);
     }
 
-    /// Resolves once every workload has ended.
+    fn prepare(&self, targets: Vec<Target>) -> Result<(Vec<Attachment>, Vec<Captured>), Error> {
+        let by_slot = self.workloads.by_slot.borrow();
+        let mut slots = (1..MAX_WORKLOADS as u32).filter(|slot| !by_slot.contains_key(slot));
+        let (mut new, mut old) = (Vec::<Attachment>::new(), BTreeMap::new());
+        for mut target in targets {
+            if let Some(known) = by_slot.values().find(|it| it.attachment.is_for(&target)) {
+                let known = &known.attachment;
+                if !target.inbound.is_subset(&known.target.inbound) {
+                    let error =
+                        target.refusal("it is attached already, without those inbound ports");
+                    return Err(error.help("detach it, and attach it with all its ports"));
+                }
+                old.insert(known.slot, known.target.captured());
+            } else if !new.iter().any(|other| other.is_for(&target)) {
+                let slot = slots.next().ok_or_else(|| {
+                    let reason = format!("one Weir holds at most {} workloads", MAX_WORKLOADS - 1);
+                    (target.refusal(reason)).help("attach to a cgroup above several of them")
+                })?;
+                if let Some(former) = self.workloads.departures.find(&target.workload.id) {
+                    target.workload = former;
+                }
+                let programs = &mut self.programs.borrow_mut();
+                new.push(Attachment::prepare(target, slot, programs, &self.context)?);
+            }
+        }
+        Ok((new, old.into_values().collect()))
+    }
+
+    /// Detaches the workloads with these ids. Their open connections go on.
+    pub(crate) async fn detach(&self, ids: &[&str], reason: &str) -> Vec<Captured> {
+        let _turn = self.changing.lock().await;
+        let mut leaving = self.workloads.attachments();
+        leaving.retain(|it| ids.contains(&it.target.workload.id.as_str()));
+        for attachment in &leaving {
+            attachment.stop_redirecting(reason);
+        }
+        // A connection that is later still is reported as lost.
+        let _ = tokio::time::timeout(LONGEST_SETTLE, self.handed_over(&leaving)).await;
+        for attachment in &leaving {
+            attachment.close();
+            self.workloads.remove(attachment.slot, &self.context.maps);
+        }
+        leaving.iter().map(|it| it.target.captured()).collect()
+    }
+
+    pub(crate) fn captured(&self) -> Vec<Captured> {
+        let attachments = self.workloads.attachments();
+        attachments.iter().map(|it| it.target.captured()).collect()
+    }
+
+    /// Whether any of the cgroups with these ids is a workload's.
+    pub(crate) fn has_any_of(&self, cgroups: &[u64]) -> bool {
+        let attachments = self.workloads.attachments();
+        attachments
+            .iter()
+            .any(|it| cgroups.contains(&it.target.cgroup.id))
+    }
+
+    /// Resolves once there is no workload, and none is being attached.
     pub(crate) async fn ended(&self) {
-        while !self.workloads.by_slot.borrow().is_empty() {
+        loop {
+            let turn = self.changing.lock().await;
+            if self.workloads.by_slot.borrow().is_empty() {
+                return;
+            }
+            drop(turn);
             self.workloads.emptied.notified().await;
         }
     }
@@ -217,17 +279,21 @@ impl Capture {
 
     /// Resolves once every connection that was redirected has been handed over.
     pub(crate) async fn settled(&self) {
-        let is_pending = |slot: &u32| self.context.maps.shares.pending(*slot) > 0;
+        self.handed_over(&self.workloads.attachments()).await;
+    }
+
+    async fn handed_over(&self, attachments: &[Rc<Attachment>]) {
+        let is_pending = |it: &Rc<Attachment>| self.context.maps.shares.pending(it.slot) > 0;
         loop {
             tokio::time::sleep(SETTLE).await;
-            if !self.workloads.by_slot.borrow().keys().any(is_pending) {
+            if !attachments.iter().any(is_pending) {
                 return;
             }
         }
     }
 
     /// Detaches everything. When it returns, each connection has been handed over or reported.
-    pub(crate) fn close(self) {
+    pub(crate) fn close(&self) {
         let entries = self.workloads.by_slot.take().into_values();
         for entry in entries {
             entry.attachment.close();
@@ -258,6 +324,7 @@ struct Context {
 
 struct Workloads {
     by_slot: RefCell<BTreeMap<u32, Entry>>,
+    departures: Departures,
     largest_share: Cell<usize>,
     emptied: Notify,
 }
@@ -280,8 +347,18 @@ impl Workloads {
         }
     }
 
+    fn attachments(&self) -> Vec<Rc<Attachment>> {
+        let by_slot = self.by_slot.borrow();
+        by_slot
+            .values()
+            .map(|it| Rc::clone(&it.attachment))
+            .collect()
+    }
+
     fn remove(&self, slot: u32, maps: &Maps) {
-        self.by_slot.borrow_mut().remove(&slot);
+        if let Some(Entry { attachment, .. }) = self.by_slot.borrow_mut().remove(&slot) {
+            (self.departures).add(&attachment.target.workload, attachment.followers.take());
+        }
         self.share_out(maps);
         self.emptied.notify_one();
     }
@@ -321,3 +398,6 @@ const SMALLEST_SHARE: usize = 1024;
 
 /// A `connect` is counted microseconds after it is redirected, unless its thread is preempted.
 const SETTLE: Duration = Duration::from_millis(10);
+
+/// Time for the flows that will never arrive to be swept.
+const LONGEST_SETTLE: Duration = Duration::from_secs(3);

@@ -1,5 +1,6 @@
 //! From what a person names to the cgroup that Weir attaches to.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use super::container::{Container, Containers};
 use super::host::{Host, Mount};
 use super::trust::Enclosure;
 use crate::error::Error;
-use crate::session::Workload;
+use crate::session::{Captured, Workload};
 
 /// A way to name a workload.
 pub(crate) enum Selector {
@@ -22,6 +23,29 @@ pub(crate) enum Selector {
     Container(String),
     /// The whole cgroup that this process is in.
     Pid(u32),
+}
+
+impl Selector {
+    pub(crate) fn list(containers: &[String], cgroups: &[PathBuf], pids: &[u32]) -> Vec<Self> {
+        let containers = containers.iter().cloned().map(Self::Container);
+        let cgroups = cgroups.iter().cloned().map(Self::Cgroup);
+        let pids = pids.iter().copied().map(Self::Pid);
+        containers.chain(cgroups).chain(pids).collect()
+    }
+
+    /// The cgroup that each one names, for a detach: it need not be one that can be captured.
+    pub(crate) fn locate(selectors: &[Self], host: &Host) -> Result<Vec<PathBuf>, Error> {
+        let containers = LazyCell::new(|| Containers::running(Path::new("/"), host));
+        let locate = |selector: &Self| match selector {
+            Self::Cgroup(path) => Ok(path.canonicalize().unwrap_or_else(|_| path.clone())),
+            Self::Container(name) => Ok(containers.find(name)?.cgroup.clone()),
+            Self::Pid(pid) => host.cgroup_of(*pid).map_err(|error| {
+                Error::new(format!("cannot find the cgroup of pid {pid}: {error}"))
+                    .help("if it has ended, name its workload: `weir detach ID|NAME`")
+            }),
+        };
+        selectors.iter().map(locate).collect()
+    }
 }
 
 /// A cgroup that can be captured.
@@ -106,6 +130,14 @@ impl Target {
         })
     }
 
+    pub(super) fn captured(&self) -> Captured {
+        Captured {
+            workload: Arc::clone(&self.workload),
+            cgroup: self.cgroup.path.clone(),
+            inbound: self.inbound.clone(),
+        }
+    }
+
     /// The error that says why this cannot be attached to.
     pub(super) fn refusal(&self, reason: impl Display) -> Error {
         refusal(&self.cgroup.path, reason)
@@ -171,6 +203,6 @@ fn twin(path: &Path, hierarchy: &Path) -> Option<PathBuf> {
     Some(hierarchy.join(below)).filter(|twin| twin.is_dir() && twin != hierarchy)
 }
 
-fn refusal(path: &Path, reason: impl Display) -> Error {
+pub(super) fn refusal(path: &Path, reason: impl Display) -> Error {
     Error::new(format!("cannot attach to {}: {reason}", path.display()))
 }

@@ -55,7 +55,7 @@ impl Exec {
                 scratch.enclose(&mut command, certificate)?;
             }
             plan.add_command(scratch.target(program)?);
-            let proxy = plan.start(Destination::Stderr)?;
+            let proxy = plan.start(Destination::Stderr).await?;
 
             let result = match scratch.spawn(command, signals.inherited_mask) {
                 Ok(child) => supervise(child, &proxy, &signals).await,

@@ -1,9 +1,12 @@
 //! The command line: one file a subcommand, and what they share.
 
+mod attach;
 mod ca;
+mod captor;
 mod check;
 pub(crate) mod client;
 mod completions;
+mod detach;
 mod diagnostics;
 mod exec;
 mod loader;
@@ -37,6 +40,8 @@ struct Arguments {
 enum Command {
     Run(run::Run),
     Exec(exec::Exec),
+    Attach(attach::Attach),
+    Detach(detach::Detach),
     Check(check::Check),
     Ca(ca::Ca),
     Sessions(sessions::Sessions),
@@ -57,6 +62,8 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
     let result: Result<ExitCode, Error> = match command {
         Command::Run(run) => run.execute(&registry),
         Command::Exec(exec) => exec.execute(&registry),
+        Command::Attach(attach) => attach.execute(),
+        Command::Detach(detach) => detach.execute(),
         Command::Check(check) => check.execute(&registry),
         Command::Ca(ca) => ca.execute(),
         Command::Sessions(sessions) => sessions.execute(),

@@ -9,23 +9,15 @@ use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser, TypedValueP
 
 use crate::capture::Selector;
 use crate::config::HostPattern;
+use crate::error::Error;
 use crate::explicit::{Reverse, parse_listen};
 use crate::output::Format;
+use crate::output::admin::Targets;
 
 #[derive(Args)]
 pub(super) struct Options {
-    /// Capture a container, by id, id prefix or name
-    #[arg(long, value_name = "ID|NAME", group = TARGETS, help_heading = "Targets (each repeatable)")]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    container: Vec<String>,
-
-    /// Capture a cgroup v2 directory and those below it
-    #[arg(long, value_name = "PATH", group = TARGETS, help_heading = "Targets (each repeatable)")]
-    cgroup: Vec<PathBuf>,
-
-    /// Capture the whole cgroup that a process is in
-    #[arg(long, group = TARGETS, help_heading = "Targets (each repeatable)")]
-    pid: Vec<u32>,
+    #[command(flatten)]
+    pub(super) selection: Selection,
 
     /// See the calls that arrive at a port of the targets, and tie their own calls to them (repeatable)
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
@@ -87,12 +79,42 @@ pub(super) struct Options {
     pub(super) threads: NonZeroUsize,
 }
 
-impl Options {
+/// The flags that name workloads.
+#[derive(Args)]
+pub(super) struct Selection {
+    /// Capture a container, by id, id prefix or name
+    #[arg(long, value_name = "ID|NAME", group = TARGETS, help_heading = "Targets (each repeatable)")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    container: Vec<String>,
+
+    /// Capture a cgroup v2 directory and those below it
+    #[arg(long, value_name = "PATH", group = TARGETS, help_heading = "Targets (each repeatable)")]
+    cgroup: Vec<PathBuf>,
+
+    /// Capture the whole cgroup that a process is in
+    #[arg(long, group = TARGETS, help_heading = "Targets (each repeatable)")]
+    pid: Vec<u32>,
+}
+
+impl Selection {
     pub(super) fn selectors(&self) -> Vec<Selector> {
-        let containers = self.container.iter().cloned().map(Selector::Container);
-        let cgroups = self.cgroup.iter().cloned().map(Selector::Cgroup);
-        let pids = self.pid.iter().copied().map(Selector::Pid);
-        containers.chain(cgroups).chain(pids).collect()
+        Selector::list(&self.container, &self.cgroup, &self.pid)
+    }
+
+    /// The same for a running Weir, whose working directory is another.
+    pub(super) fn into_targets(self) -> Result<Targets, Error> {
+        let absolute = |path: &PathBuf| {
+            std::path::absolute(path).map_err(|error| {
+                Error::new(format!("cannot find {}: {error}", path.display()))
+                    .help("give the whole path")
+            })
+        };
+        Ok(Targets {
+            cgroups: self.cgroup.iter().map(absolute).collect::<Result<_, _>>()?,
+            containers: self.container,
+            pids: self.pid,
+            ..Targets::default()
+        })
     }
 }
 

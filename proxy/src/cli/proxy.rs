@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
 
+use super::captor::Captor;
 use super::loader::{Loaded, Loader, warn_of_plugins};
 use super::options::Options;
 use super::reload::Reloader;
 use super::signals::Signals;
 use crate::capture::{self, Capture, Host, Target};
-use crate::config::{Registry, Source, Trust};
+use crate::config::{Config, Registry, Source, Trust};
 use crate::error::{Error, HELP};
 use crate::explicit::{self, Bound, Explicit};
 use crate::output::admin::{Admin, Socket};
@@ -46,9 +47,9 @@ impl Plan {
         let source = options.config.as_deref().map(Source::read).transpose()?;
         let mut loader = Loader::new(&options, registry);
         let mut config = loader.read(source.as_ref())?;
-        let selectors = options.selectors();
+        let selectors = options.selection.selectors();
         let captures = has_command || !selectors.is_empty();
-        if config.tls.trust == Trust::Inject && !captures {
+        if config.tls.trust == Trust::Inject && !captures && options.admin.is_none() {
             return Err(
                 Error::usage("trust is injected only into captured workloads").help(
                     "leave out --inject-trust and `tls.trust`, and have the proxy's clients trust \
@@ -59,7 +60,7 @@ impl Plan {
         if !options.inbound.is_empty() && !captures {
             return Err(
                 Error::usage("--inbound is for the ports of captured workloads")
-                    .help("with no target, use --reverse LISTEN=BACKEND"),
+                    .help("with no target, use --reverse LISTEN=BACKEND, or give it to `weir attach`"),
             );
         }
         let pipeline = loader.pipeline(&config)?;
@@ -72,8 +73,7 @@ impl Plan {
             target.inbound.extend(&options.inbound);
         }
         let has_one_workload = !captures && options.forward_allow.is_empty();
-        config.sessions.expects_callers =
-            !options.inbound.is_empty() || (has_one_workload && !options.reverse.is_empty());
+        config.sessions.expects_callers = has_one_workload && !options.reverse.is_empty();
         let loaded = loader.load(config, pipeline)?;
         let socket = match &options.admin {
             Some(path) => Ok(Socket::open(path)?),
@@ -113,7 +113,7 @@ impl Plan {
     }
 
     /// Attaches to the targets. Events go to `destination` unless there is a `--log-file`.
-    pub(super) fn start(mut self, destination: Destination) -> Result<Proxy, Error> {
+    pub(super) async fn start(mut self, destination: Destination) -> Result<Proxy, Error> {
         if self.host.is_none() {
             capture::raise_open_files()?;
         }
@@ -146,6 +146,7 @@ impl Plan {
         let trust = self.injected_certificate().map(str::to_owned);
         let Self {
             socket,
+            host,
             targets,
             listeners,
             local,
@@ -161,7 +162,6 @@ impl Plan {
             ..
         } = self;
         warn_of_plugins(&pipeline);
-        let enforces = pipeline.enforces();
 
         let relay = Relay::start(relay::Settings {
             pipeline,
@@ -178,35 +178,30 @@ impl Plan {
             let relay = Rc::clone(&relay);
             tokio::task::spawn_local(metrics.follow(async move || relay.load().await));
         }
-        let serve = || {
-            let relay = Rc::clone(&relay);
-            Box::new(move |accepted| relay.serve(accepted))
+        let load = {
+            let (relay, events, state) =
+                (Rc::clone(&relay), events.clone(), options.state_dir.clone());
+            move |config: &Config| {
+                let (settings, relay) = (relay.settings(), Rc::clone(&relay));
+                Capture::load(capture::Settings {
+                    config: &config.capture,
+                    connections: config.limits.connections,
+                    state_directory: &state,
+                    trust: trust.as_deref(),
+                    refuses_quic: config.tls.refuses_quic(),
+                    enforces: settings.pipeline.enforces(),
+                    events: events.clone(),
+                    serve: Box::new(move |accepted| relay.serve(accepted)),
+                })
+            }
         };
-        let load = || {
-            Capture::load(capture::Settings {
-                config: &config.capture,
-                connections: config.limits.connections,
-                state_directory: &options.state_dir,
-                trust: trust.as_deref(),
-                refuses_quic: config.tls.refuses_quic(),
-                enforces,
-                events: events.clone(),
-                serve: serve(),
-            })
-        };
-        let mut capture = (!targets.is_empty()).then(load).transpose()?;
-        if let Some(capture) = &mut capture {
-            capture.attach(targets)?;
-        }
-        let capture = capture.map(Rc::new);
+        let captor = Captor::new(host, config.clone(), Rc::clone(&relay), load);
+        captor.attach(targets).await?;
         let swap = {
-            let (relay, feed) = (Rc::clone(&relay), feed.clone());
-            let capture = capture.as_ref().map(Rc::downgrade).unwrap_or_default();
+            let (relay, feed, captor) = (Rc::clone(&relay), feed.clone(), Rc::clone(&captor));
             move |loaded: Loaded| {
                 // First, so that nothing goes direct once a plugin enforces.
-                if let Some(capture) = capture.upgrade() {
-                    capture.reload(&loaded.config, loaded.pipeline.enforces());
-                }
+                captor.reload(&loaded);
                 relay.reload(loaded.replace_in(&relay.settings()));
                 feed.configure(&loaded.config.limits, &loaded.config.timeouts);
             }
@@ -215,20 +210,23 @@ impl Plan {
         let reloader = source.map(follow).transpose()?;
         let socket = socket.inspect_err(|error| report_no_socket(error, local.is_some()));
         if let Ok(socket) = &socket {
-            let admin = Admin { feed: feed.clone() };
+            let admin = Admin {
+                sessions: relay.sessions(),
+                control: captor.control(),
+                feed: feed.clone(),
+            };
             admin.serve(socket, &service)?;
         }
+        let server = Rc::clone(&relay);
         let explicit = listeners.serve(explicit::Settings {
             local,
             events: events.clone(),
-            serve: serve(),
+            serve: Box::new(move |accepted| server.serve(accepted)),
         });
-        // Loading the programs has just freed five times the memory that Weir needs at rest.
-        mimalloc::collect(true);
         events.emit(Event::Ready);
         Ok(Proxy {
             _socket: socket.ok(),
-            capture,
+            captor,
             explicit,
             log,
             feed,
@@ -244,7 +242,7 @@ impl Plan {
 /// A Weir that is serving.
 pub(super) struct Proxy {
     _socket: Option<Socket>,
-    capture: Option<Rc<Capture>>,
+    captor: Rc<Captor>,
     explicit: Explicit,
     log: Arc<Log>,
     feed: Arc<Feed>,
@@ -259,9 +257,9 @@ pub(super) struct Proxy {
 impl Proxy {
     /// Resolves once no more traffic can come.
     pub(super) async fn ended(&self) {
-        match &self.capture {
-            Some(capture) if !self.explicit.is_listening() => capture.ended().await,
-            _ => std::future::pending().await,
+        match self.explicit.is_listening() {
+            true => std::future::pending().await,
+            false => self.captor.ended().await,
         }
     }
 
@@ -290,12 +288,10 @@ impl Proxy {
         if let Some(metrics) = &self.metrics {
             metrics.draining();
         }
-        if let Some(capture) = &self.capture {
-            capture.stop_redirecting(reason);
-        }
+        self.captor.stop_redirecting(reason);
         self.explicit.close_reverse().await;
         let drained = async {
-            if let Some(capture) = &self.capture {
+            if let Some(capture) = self.captor.capture() {
                 capture.settled().await;
             }
             self.relay.drain().await;
@@ -306,9 +302,7 @@ impl Proxy {
         }
         // First, so that nothing is accepted once the relay has stopped.
         self.explicit.close().await;
-        if let Some(capture) = self.capture.and_then(Rc::into_inner) {
-            capture.close();
-        }
+        self.captor.close();
         self.relay.stop().await;
         self.feed.close().await;
         self.log.close();

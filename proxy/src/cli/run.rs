@@ -14,9 +14,9 @@ use crate::output::Destination;
 
 /// Capture running workloads or listen as their proxy, and print their events
 ///
-/// Weir runs until SIGTERM or Ctrl-C or, if it has no listener, until they have all ended. It then
-/// lets new connections go direct, and gives open ones `timeouts.drain` to finish; a second signal
-/// ends them at once.
+/// Weir runs until SIGTERM or Ctrl-C or, if it has targets and no listener, until they have all
+/// ended. It then lets new connections go direct, and gives open ones `timeouts.drain` to finish; a
+/// second signal ends them at once.
 #[derive(Args)]
 #[command(group = ArgGroup::new(TARGETS).multiple(true).required(true), after_help = EXAMPLES)]
 pub(super) struct Run {
@@ -29,7 +29,7 @@ impl Run {
         block_on(async {
             let signals = Signals::take(&[SIGHUP, SIGINT, SIGTERM])?;
             let plan = Plan::new(self.options, registry, false)?;
-            let proxy = plan.start(Destination::Stdout)?;
+            let proxy = plan.start(Destination::Stdout).await?;
             tokio::select! {
                 () = proxy.ended() => {}
                 () = proxy.interrupted(&signals) => {}
@@ -44,5 +44,6 @@ const EXAMPLES: &str = "\
 Examples:
   sudo weir run --container my-agent
   sudo weir run --pid 4242 --content
+  sudo weir run --admin /run/weir.sock
   weir run --forward 127.0.0.1:3128 --reverse 0.0.0.0:8080=127.0.0.1:9000
   sudo weir run --cgroup /sys/fs/cgroup/system.slice/agent.service --log-format json | jq .";

@@ -19,6 +19,7 @@ macro_rules! fields {
         $($value.put_after(concat!(",\"", $key, "\":"), $line);)+
     }};
 }
+pub(super) use fields;
 
 /// The fields that begin every line of one run.
 pub(super) struct Envelope(String);
@@ -171,7 +172,7 @@ fn protocol(protocol: &Protocol, line: &mut Vec<u8>) {
 }
 
 /// A field's value.
-trait Put {
+pub(super) trait Put {
     fn put(&self, line: &mut Vec<u8>);
 
     fn is_absent(&self) -> bool {
@@ -357,7 +358,7 @@ fn digits<const N: usize>(mut number: u32) -> [u8; N] {
     digits
 }
 
-fn serialize(value: &impl serde::Serialize, line: &mut Vec<u8>) {
+pub(super) fn serialize(value: &impl serde::Serialize, line: &mut Vec<u8>) {
     serde_json::to_writer(line, value).expect(INFALLIBLE);
 }
 

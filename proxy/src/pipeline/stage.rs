@@ -115,6 +115,11 @@ impl Pipeline {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The name, the mode and the needs of each plugin that runs.
+    pub(crate) fn plugins(&self) -> impl Iterator<Item = (&str, Mode, &Needs)> {
+        (self.stages.iter()).map(|stage| (&*stage.name, stage.mode, &stage.needs))
+    }
+
     /// The plugins that make event streams fall back to buffering.
     pub(crate) fn rewriters(&self) -> impl Iterator<Item = &str> {
         let rewriters = self.stages.iter().filter(|stage| stage.rewrites());

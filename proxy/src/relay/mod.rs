@@ -97,6 +97,16 @@ impl Relay {
         retired.push(Arc::downgrade(&old.pipeline));
     }
 
+    pub(crate) fn sessions(&self) -> Arc<Sessions> {
+        self.sessions.clone()
+    }
+
+    /// Begins the sessions of a workload that has just been attached.
+    pub(crate) fn welcome(&self, workload: &Arc<Workload>, expects_callers: bool) {
+        let shares = self.shares_of(workload, Direction::Outbound);
+        shares.ledger.attached(expects_callers);
+    }
+
     /// Takes over a connection. Whatever happens to it, one `connection` event follows.
     pub(crate) fn serve(&self, accepted: Accepted) {
         let shares = self.shares_of(&accepted.peers.workload, accepted.peers.direction);

@@ -29,7 +29,9 @@ pub(super) struct Book {
     /// Whether the store has room for another session of this workload.
     pub(super) admits: bool,
     pub(super) bytes: usize,
-    totals: Totals,
+    /// Whether it was opened by an attach, and not by a first connection.
+    pub(super) is_captured: bool,
+    pub(super) totals: Totals,
     begun: u64,
     evicted: Evicted,
 }
@@ -50,6 +52,7 @@ impl Book {
             stocked: BTreeSet::new(),
             serves: false,
             admits: true,
+            is_captured: false,
             totals: Totals::default(),
             begun: 0,
             evicted: Evicted::default(),
@@ -128,12 +131,14 @@ impl Book {
     }
 
     /// Counts an exchange that has ended, and keeps it among the session's latest `limit`.
-    pub(super) fn record(&mut self, event: Kept, limit: usize) {
+    pub(super) fn record(&mut self, mut event: Kept, limit: usize) {
         self.totals.count(&event.call, &event.outcome);
+        event.serial = self.totals.calls;
         let dropped = self.edit(self.seated(event.call.exchange), |session, _| {
             session.totals.count(&event.call, &event.outcome);
             let excess = (session.events().len() + 1).saturating_sub(limit);
             (0..excess).for_each(|_| session.drop_oldest_event());
+            session.active = event.time;
             session.keep(event);
             excess as u64
         });
@@ -207,8 +212,11 @@ impl Book {
         self.edit(key, |session, _| session.drop_oldest_event());
     }
 
-    /// Ends every session, and logs the workload's totals.
+    /// Ends every session, and logs the workload's totals if it has had traffic.
     pub(super) fn close(self, reason: Retired) {
+        if self.is_captured && self.totals.calls == 0 && !self.workload.coverage.has_connections() {
+            return;
+        }
         // With no other session, the workload's own would only repeat those.
         for session in self.sessions.values().filter(|_| self.begun > 0) {
             self.announce(session, reason);

@@ -1,8 +1,19 @@
-//! What has become of a workload's connections.
+//! What is captured of a workload, and what has become of its connections.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Carried, Event};
+use super::{Carried, Event, Workload};
+
+/// A workload that is attached.
+#[derive(Clone)]
+pub(crate) struct Captured {
+    pub(crate) workload: Arc<Workload>,
+    pub(crate) cgroup: PathBuf,
+    pub(crate) inbound: BTreeSet<u16>,
+}
 
 /// Counts of a workload's `connection` events by outcome, and of its `uncovered` events.
 #[derive(Debug, Default)]

@@ -13,6 +13,7 @@ mod event;
 mod inbound;
 mod lineage;
 mod protocol;
+mod reading;
 mod record;
 mod request;
 mod seat;
@@ -31,7 +32,7 @@ pub(crate) use attribution::Placement;
 pub(crate) use canonical::Canonical;
 pub(crate) use clues::{Clues, Digest, Name, Proposal, Said, ToolResult, ToolUse};
 pub(crate) use content::Content;
-pub(crate) use coverage::Coverage;
+pub(crate) use coverage::{Captured, Coverage};
 pub use event::End;
 pub(crate) use event::{
     Action, Call, Carried, Closed, Direction, Event, Events, Outcome, Peers, Reloaded, Retired,
@@ -42,6 +43,7 @@ pub(crate) use lineage::{Caller, Lineage};
 pub(crate) use protocol::Scalar;
 pub use protocol::{A2a, Failure, Inference, Mcp, Protocol, ToolCall, Usage};
 pub(crate) use record::weight;
+pub(crate) use reading::{Account, Position, Summary};
 pub(crate) use request::Asked;
 pub(crate) use seat::{Hidden, Seat};
 pub(crate) use settings::SessionSettings;

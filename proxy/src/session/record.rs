@@ -36,6 +36,7 @@ pub(super) struct Session {
     pub(super) message: Option<Arc<str>>,
     /// Exchanges and turns that are open in it. It is not evicted while there are any.
     pub(super) seats: usize,
+    pub(super) started: Instant,
     pub(super) active: Instant,
     /// What its traffic may be recognised by, oldest first, each with the exchange that showed it.
     marks: VecDeque<(Digest, u64)>,
@@ -53,6 +54,7 @@ impl Session {
             totals: Totals::default(),
             message: None,
             seats: 0,
+            started: now,
             active: now,
             marks: VecDeque::new(),
             proposals: Vec::new(),
@@ -128,6 +130,7 @@ impl Session {
         self.totals.absorb(&other.totals);
         self.message = other.message.or(self.message.take());
         self.seats += other.seats;
+        self.started = self.started.min(other.started);
         for (mark, exchange) in other.marks {
             self.mark(mark, exchange, index);
         }
@@ -136,7 +139,7 @@ impl Session {
         }
         other.events.into_iter().for_each(|event| self.keep(event));
         let events = self.events.make_contiguous();
-        events.sort_by_key(|event| event.time);
+        events.sort_by_key(|event| event.serial);
     }
 
     pub(super) fn leave(&self, index: &mut Index) {
@@ -177,6 +180,8 @@ pub(super) struct Pending {
 
 /// An exchange that has ended: its `response` event, moved here as it is and not encoded.
 pub(super) struct Kept {
+    /// Its place among its workload's, from 1, once it is recorded.
+    pub(super) serial: u64,
     pub(super) time: Instant,
     pub(super) call: Call,
     pub(super) outcome: Outcome,
@@ -187,6 +192,7 @@ impl Kept {
     pub(super) fn new(call: Call, outcome: Outcome, time: Instant) -> Self {
         let bytes = weight(&call, &outcome);
         Self {
+            serial: 0,
             time,
             call,
             outcome,

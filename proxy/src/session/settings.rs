@@ -16,7 +16,7 @@ pub(crate) struct SessionSettings {
     pub(crate) memory: usize,
     /// The request headers that name a session. The first that is present counts.
     pub(crate) headers: Vec<HeaderName>,
-    /// Every workload has an inbound side. Otherwise Weir learns it from the first caller.
+    /// The listeners' workload has an inbound side. Otherwise Weir learns it from the first caller.
     pub(crate) expects_callers: bool,
 }
 

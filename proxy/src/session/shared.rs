@@ -1,5 +1,6 @@
 //! The store as the relay's threads share it.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -40,6 +41,8 @@ impl Sessions {
 
     /// Begins a workload's sessions. They end when the last reference to `workload` has gone.
     pub(crate) fn ledger(self: &Arc<Self>, workload: &Arc<Workload>) -> Arc<Ledger> {
+        // A cgroup that is attached again must not have two books under its one id.
+        self.close_the_gone();
         let copy = Arc::new(Workload::clone(workload));
         let mut book = Book::new(copy.clone(), self.events.clone(), now());
         book.serves = self.settings.expects_callers;
@@ -58,15 +61,23 @@ impl Sessions {
     pub(crate) async fn tend(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP).await;
-            lock(&self.workloads).retain(|(workload, number)| {
-                let is_there = workload.strong_count() > 0;
-                match is_there {
-                    true => lock(&self.store).sweep(*number, now()),
-                    false => lock(&self.store).close(*number, Retired::Detached),
-                }
-                is_there
-            });
+            self.close_the_gone();
+            for (_, number) in lock(&self.workloads).iter() {
+                lock(&self.store).sweep(*number, now());
+            }
         }
+    }
+
+    fn close_the_gone(&self) {
+        let mut workloads = lock(&self.workloads);
+        for (_, number) in workloads.extract_if(.., |(workload, _)| workload.strong_count() == 0) {
+            lock(&self.store).close(number, Retired::Detached);
+        }
+    }
+
+    /// Shows `read` the books, by their numbers, under the lock.
+    pub(super) fn read<T>(&self, read: impl FnOnce(&BTreeMap<u64, Book>) -> T) -> T {
+        read(&lock(&self.store).books)
     }
 
     /// Ends every session, and logs all totals.
@@ -89,6 +100,11 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    /// Notes that the workload has been attached, with inbound ports or without.
+    pub(crate) fn attached(&self, expects_callers: bool) {
+        self.with(|book, _| (book.is_captured, book.serves) = (true, expects_callers));
+    }
+
     /// Whether the workload has an inbound side.
     pub(crate) fn serves(&self) -> bool {
         self.serves.load(SeqCst)

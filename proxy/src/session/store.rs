@@ -8,7 +8,7 @@ use super::{Retired, SessionSettings};
 
 pub(super) struct Store {
     pub(super) settings: SessionSettings,
-    books: BTreeMap<u64, Book>,
+    pub(super) books: BTreeMap<u64, Book>,
     opened: u64,
     /// Of all books together.
     sessions: usize,

@@ -3,7 +3,7 @@
 use super::{Call, End, Mcp, Outcome, Protocol, Usage};
 
 /// Counts of the exchanges that have ended.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Totals {
     pub(crate) calls: u64,
     pub(crate) errors: u64,

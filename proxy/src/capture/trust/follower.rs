@@ -10,10 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use super::Enclosure;
 use super::job::{Job, Order, Report, Running, Users, lend};
 use super::journal::{Journal, NO_PROPAGATION, PROPAGATES};
 use crate::capture::cgroup::Cgroup;
-use crate::capture::target::Target;
+use crate::capture::target::{Target, refusal};
 use crate::error::Error;
 
 /// Dropping it takes the CA out.
@@ -53,14 +54,13 @@ enum Stage {
 type Members = BTreeSet<(u32, PathBuf)>;
 
 impl Follower {
-    /// Makes the first injection, and refuses a workload for which there can be none.
-    pub(super) fn start(
+    pub(super) fn new(
         target: &Target,
         certificate: &Arc<str>,
         is_over: &Arc<AtomicBool>,
     ) -> Result<Self, Error> {
         let failed = |error: io::Error| target.refusal(format!("cannot inject trust: {error}"));
-        let mut follower = Self {
+        Ok(Self {
             cgroup: Cgroup::open(target.cgroup.path.clone()).map_err(failed)?,
             certificate: Arc::clone(certificate),
             places: HashMap::new(),
@@ -68,33 +68,40 @@ impl Follower {
             on_host: (Members::new(), Instant::now()),
             journal: Journal::new(&target.workload.name),
             is_over: Arc::clone(is_over),
-        };
+        })
+    }
 
-        if let Some(enclosure) = &target.enclosure {
+    /// Makes the first injection, and refuses a workload for which there can be none.
+    pub(super) fn begin(&mut self, enclosure: Option<Arc<Enclosure>>) -> Result<(), Error> {
+        let cgroup = self.cgroup.path.clone();
+        let failed = |error: io::Error| refusal(&cgroup, format!("cannot inject trust: {error}"));
+        if let Some(enclosure) = enclosure {
             let inode = enclosure.namespace.metadata().map_err(failed)?.ino();
             let place = Place::new(enclosure.namespace.try_clone().map_err(failed)?);
-            follower.places.insert(inode, place);
-            follower.visit(inode, enclosure.users());
-            return Ok(follower);
+            self.places.insert(inode, place);
+            self.visit(inode, enclosure.users());
+            return Ok(());
         }
 
-        let census = follower.census().map_err(failed)?;
-        let is_on_host = |inode| follower.host.contains(inode);
+        let census = self.census().map_err(failed)?;
+        let is_on_host = |inode| self.host.contains(inode);
         let is_runtime = |(_, executable): &(u32, PathBuf)| super::program::is_runtime(executable);
         if census.keys().all(is_on_host) && !census.values().flatten().all(is_runtime) {
             let reason = "it shares the host's mount namespace, so all the host would trust Weir";
-            return Err(target.refusal(reason).help(OWN_NAMESPACE));
+            return Err(refusal(&cgroup, reason).help(OWN_NAMESPACE));
         }
-        let reports = follower.look(census);
+        let reports = self.look(census);
         let shared = reports.iter().find_map(|report| match report {
             Report::Shared(path) => Some(path),
             _ => None,
         });
         match shared {
-            Some(path) if !reports.iter().any(is_trusting) => Err(target
-                .refusal(format!("a mount over {path:?} {PROPAGATES}"))
-                .help(NO_PROPAGATION)),
-            _ => Ok(follower),
+            Some(path) if !reports.iter().any(is_trusting) => Err(refusal(
+                &cgroup,
+                format!("a mount over {path:?} {PROPAGATES}"),
+            )
+            .help(NO_PROPAGATION)),
+            _ => Ok(()),
         }
     }
 
@@ -148,7 +155,7 @@ impl Follower {
 
         let (mut reports, start) = (Vec::new(), Instant::now());
         for (inode, members) in census {
-            // Weir's start waits for the first look, and each of many namespaces may hang.
+            // An attach waits for the first look, and each of many namespaces may hang.
             if start.elapsed() > SEARCH * 2 {
                 break;
             }

@@ -12,6 +12,7 @@ mod node;
 mod program;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle, Thread};
@@ -19,6 +20,7 @@ use std::thread::{self, JoinHandle, Thread};
 pub(super) use enclosure::Enclosure;
 use follower::Follower;
 pub(super) use node::ExtraCertificates;
+use tokio::sync::oneshot;
 
 use super::target::Target;
 use crate::error::Error;
@@ -26,7 +28,8 @@ use crate::error::Error;
 /// Injects one CA into workloads. Dropping it waits until each [`Injection`] is undone.
 pub(super) struct Injector {
     certificate: Arc<str>,
-    followers: RefCell<Vec<(Injection, JoinHandle<()>)>>,
+    /// By the id of their cgroup.
+    followers: RefCell<HashMap<u64, (Injection, JoinHandle<()>)>>,
 }
 
 impl Injector {
@@ -38,29 +41,54 @@ impl Injector {
     }
 
     /// Injects into what `target` runs now, and from then on into what it starts.
-    pub(super) fn inject(&self, target: &Target) -> Result<Injection, Error> {
+    pub(super) async fn inject(&self, target: &Target) -> Result<Injection, Error> {
         let is_over = Arc::<AtomicBool>::default();
-        let follower = Follower::start(target, &self.certificate, &is_over)?;
-        let thread = thread::Builder::new()
-            .name("weir-trust".into())
-            .spawn(|| follower.follow())
+        let mut follower = Follower::new(target, &self.certificate, &is_over)?;
+        let (enclosure, (report, begun)) = (target.enclosure.clone(), oneshot::channel());
+        let earlier = self.followers.borrow_mut().remove(&target.cgroup.id);
+        let follow = move || {
+            // One of an earlier attach may still be taking the CA out, and would take this one's.
+            if let Some((_, thread)) = earlier {
+                let _ = thread.join();
+            }
+            match follower.begin(enclosure) {
+                Ok(()) => {
+                    drop(report.send(Ok(())));
+                    follower.follow();
+                }
+                Err(error) => {
+                    drop(follower);
+                    drop(report.send(Err(error)));
+                }
+            }
+        };
+        let thread = thread::Builder::new().name("weir-trust".into());
+        let thread = thread
+            .spawn(follow)
             .map_err(|error| target.refusal(error))?;
         let injection = || Injection {
             follower: thread.thread().clone(),
             is_over: Arc::clone(&is_over),
         };
         let (kept, given) = (injection(), injection());
-        let mut followers = self.followers.borrow_mut();
-        followers.retain(|(_, thread)| !thread.is_finished());
-        followers.push((kept, thread));
+        self.keep(target.cgroup.id, kept, thread);
+        begun
+            .await
+            .map_err(|_| target.refusal("injecting trust has failed"))??;
         Ok(given)
+    }
+
+    fn keep(&self, cgroup: u64, injection: Injection, thread: JoinHandle<()>) {
+        let mut followers = self.followers.borrow_mut();
+        followers.retain(|_, (_, thread)| !thread.is_finished());
+        followers.insert(cgroup, (injection, thread));
     }
 }
 
 impl Drop for Injector {
     fn drop(&mut self) {
         // All are told before any is waited for, so that their deadlines run together.
-        let (injections, threads): (Vec<_>, Vec<_>) = self.followers.take().into_iter().unzip();
+        let (injections, threads): (Vec<_>, Vec<_>) = self.followers.take().into_values().unzip();
         drop(injections);
         for thread in threads {
             // The panic hook has said why.

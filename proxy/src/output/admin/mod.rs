@@ -1,9 +1,14 @@
 //! The admin API: HTTP on a Unix socket that only Weir's own user can open.
 
+mod control;
 mod events;
+mod page;
+mod pipeline;
 mod query;
 mod refusal;
+mod sessions;
 mod socket;
+mod workloads;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,6 +23,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::{Sender, channel};
 use tokio::task::spawn_local;
 
+pub(crate) use self::control::{Ask, Control, Reply, Targets};
 pub(crate) use self::query::Query;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::socket::Socket;
@@ -25,9 +31,13 @@ use super::feed::Subscriber;
 use super::http::{Response, serve};
 use super::{Feed, Service};
 use crate::error::{Error, nearest};
+use crate::session::Sessions;
 
 /// What the routes answer from.
 pub(crate) struct Admin {
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) control: Control,
+
     pub(crate) feed: Arc<Feed>,
 }
 
@@ -84,7 +94,9 @@ impl Admin {
             let error = Error::new(format!("this Weir answers only user {owner} and root"));
             return Err(Refusal(StatusCode::FORBIDDEN, error.help("use sudo")));
         }
-        Ok(())
+        // At each request, since its cgroup may have been attached since it connected.
+        let pid = peer.pid().unwrap_or_default().cast_unsigned();
+        self.control.ask(|reply| Ask::Vet(pid, reply)).await
     }
 
     async fn route(
@@ -105,7 +117,19 @@ impl Admin {
             (response.headers_mut()).insert(ALLOW, HeaderValue::from_static(method));
             return Ok(response);
         }
+        let query = |known| Query::parse(request.uri(), known);
+        if let Some(id) = path.strip_prefix(SESSION) {
+            return self.session(&query::decode(id), &query(OF_SESSIONS)?).await;
+        }
         match path {
+            "/v1/sessions" => self.sessions(&query(OF_SESSIONS)?).await,
+            "/v1/workloads" => self.workloads(&query(&["limit", "after"])?).await,
+            "/v1/pipeline" => {
+                query(&[])?;
+                self.pipeline().await
+            }
+            "/v1/attach" => self.attach(request).await,
+            "/v1/detach" => self.detach(request).await,
             "/v1/events" => {
                 // The feed takes the connection over, and this future is dropped.
                 let _ = to_feed.try_send(events::subscribe(&self.feed, &request)?);
@@ -133,6 +157,8 @@ const PATHS: &[&str] = &[
     "/v1/attach",
     "/v1/detach",
 ];
+
+const OF_SESSIONS: &[&str] = &["workload", "limit", "after"];
 
 /// What comes before a session's id.
 const SESSION: &str = "/v1/sessions/";
