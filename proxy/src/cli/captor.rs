@@ -10,8 +10,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{spawn_blocking, spawn_local};
 
 use super::loader::Loaded;
-use crate::config::Config;
 use crate::capture::{Capture, Host, Selector, Target};
+use crate::config::Config;
 use crate::error::Error;
 use crate::output::admin::{Ask, Control, Refusal, Reply, Targets};
 use crate::relay::Relay;

@@ -59,8 +59,9 @@ impl Plan {
         }
         if !options.inbound.is_empty() && !captures {
             return Err(
-                Error::usage("--inbound is for the ports of captured workloads")
-                    .help("with no target, use --reverse LISTEN=BACKEND, or give it to `weir attach`"),
+                Error::usage("--inbound is for the ports of captured workloads").help(
+                    "with no target, use --reverse LISTEN=BACKEND, or give it to `weir attach`",
+                ),
             );
         }
         let pipeline = loader.pipeline(&config)?;

@@ -1,5 +1,6 @@
 //! HTTPS with real clients, and the injection of trust into real containers and namespaces.
 
+mod attach;
 mod bundles;
 mod clients;
 mod exec;

@@ -1,4 +1,5 @@
 //! Operating Weir: what it tells people and their tools while it runs.
 
+mod admin;
 mod completions;
 mod metrics;
