@@ -125,6 +125,6 @@ const EXAMPLES: &str = "\
 Examples:
   sudo weir watch                                  All that happens from now on
   sudo weir watch --type response --protocol mcp   Tool calls, as they end
-  sudo weir watch --session user-7 --replay        One session, from its start
+  sudo weir watch --session user-7 --replay        One session, with its recent past
   sudo weir watch --json | jq .inference.usage     For a program
   weir watch --file weir.jsonl                     A saved log, as text";

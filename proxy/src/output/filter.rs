@@ -8,6 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, nearest};
+use crate::view::label;
 
 /// An event passes if, for each kind of filter that is given, it has one of the values.
 #[derive(Args, Clone, Debug, Default)]
@@ -102,7 +103,9 @@ impl Filter {
     fn follow(&mut self, keys: &Keys<'_>) -> bool {
         let workload = &*keys.workload.id;
         let is_chosen = |session: &str| {
-            self.sessions.iter().any(|chosen| chosen == session)
+            self.sessions
+                .iter()
+                .any(|chosen| is_called(session, chosen))
                 || (self.renamed.iter()).any(|(of, id)| of == workload && id == session)
         };
         if keys.kind != "session_renamed" {
@@ -143,6 +146,11 @@ struct Named<'a> {
     id: Cow<'a, str>,
     #[serde(borrow)]
     name: Cow<'a, str>,
+}
+
+/// People copy a session's label from the text log.
+fn is_called(session: &str, name: &str) -> bool {
+    session == name || label(session) == name
 }
 
 fn allows(values: &[String], found: &str) -> bool {

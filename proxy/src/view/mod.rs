@@ -9,6 +9,8 @@ mod lenient;
 mod record;
 mod source;
 mod summary;
+#[cfg(test)]
+pub(crate) mod tests;
 pub(crate) mod units;
 
 pub(crate) use describe::{Description, Style, brief, label, words};

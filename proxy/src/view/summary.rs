@@ -19,7 +19,8 @@ pub(crate) struct Summary {
     pub(crate) workload: Identity,
     pub(crate) started: Option<SystemTime>,
     pub(crate) last_active: Option<SystemTime>,
-    pub(crate) open: bool,
+    /// How many turns and calls are under way. Weir does not count those of a workload's own.
+    pub(crate) open: Option<u64>,
     pub(crate) totals: Totals,
 }
 
@@ -33,9 +34,13 @@ impl Summary {
             workload: session.workload.clone(),
             started: session.started,
             last_active: session.last_active,
-            open: session.open > 0,
+            open: (session.id != session.workload.id).then_some(session.open as u64),
             totals,
         }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.open > Some(0)
     }
 
     /// Whether it has the calls that fit no user.
@@ -106,7 +111,8 @@ struct Shape<'a> {
     started: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_active: Option<String>,
-    open: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    open: Option<u64>,
     totals: TotalsShape<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     events: Option<Vec<&'a RawValue>>,

@@ -3,3 +3,5 @@
 mod admin;
 mod completions;
 mod metrics;
+mod saved;
+mod watching;

@@ -47,6 +47,16 @@ impl Cell {
         self
     }
 
+    /// A copy that is cut to so many columns.
+    pub(super) fn within(&self, room: Option<usize>) -> Self {
+        let room = room.unwrap_or(usize::MAX);
+        Self {
+            branch: self.branch.clone(),
+            text: cut(&self.text, room.saturating_sub(width(&self.branch))),
+            ..*self
+        }
+    }
+
     fn width(&self) -> usize {
         width(&self.branch) + width(&self.text)
     }

@@ -63,8 +63,8 @@ impl Sessions {
         let mut sessions = origin.sessions().await?;
         choice::narrow(&mut sessions, self.workload.as_deref(), self.run.as_deref())?;
         // Weir lists a workload's own session before it has had a call. A log cannot.
-        sessions.retain(|session| session.totals.calls > 0 || session.open);
-        sessions.sort_by_key(|session| session.started);
+        sessions.retain(|session| session.totals.calls > 0 || session.is_open());
+        sessions.sort_by_key(|session| (!session.is_own(), session.started));
         let printed = match &self.id {
             None => self.print(&sessions, None),
             Some(id) => {

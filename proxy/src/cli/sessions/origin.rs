@@ -85,7 +85,8 @@ async fn pages(address: &Address, path: &str) -> Result<Page, Error> {
     Ok(all)
 }
 
-const PAGE: usize = 100;
+/// The most that Weir gives at once.
+const PAGE: usize = 1000;
 const BOUNDS: Bounds = Bounds {
     sessions: 100_000,
     bytes: 256 << 20,

@@ -12,7 +12,7 @@ pub(super) fn print(sessions: &[Summary], look: Look, output: &mut impl Write) -
     let day = |session: &Summary| session.last_active.map(units::date);
     let mut columns = Columns {
         has_runs: sessions.iter().any(|session| session.run != first.run),
-        has_open: sessions.iter().any(|session| session.open),
+        has_open: sessions.iter().any(Summary::is_open),
         day: day(first).filter(|_| sessions.iter().all(|it| day(it) == day(first))),
         has_labels: false,
     };
@@ -75,6 +75,7 @@ impl Columns {
             Some(count) => Cell::number(&count.to_string(), Style::Plain),
             None => Cell::number("-", Style::Dim),
         };
+        let state = if session.is_open() { "open" } else { "" };
         vec![
             Cell::new(&(id + own), Style::Bold),
             Cell::new(&session.workload.name, Style::Plain),
@@ -84,7 +85,7 @@ impl Columns {
             Cell::number(&totals.errors.to_string(), errors),
             tokens(usage.input_tokens),
             tokens(usage.output_tokens),
-            Cell::new(if session.open { "open" } else { "" }, Style::Good),
+            Cell::new(state, Style::Good),
         ]
     }
 }

@@ -19,7 +19,7 @@ pub(super) fn print(
     let mut timeline = Timeline::default();
     timeline.heading(session, events);
     timeline.calls(&Tree::of(events));
-    timeline.totals(session);
+    timeline.totals(session, events);
 
     let rows = timeline.lines.iter().filter_map(|line| match line {
         Line::Row(cells) => Some(&cells[..]),
@@ -35,6 +35,10 @@ pub(super) fn print(
         Line::Text(cell) => paragraph(0, cell, look, output),
         Line::Row(cells) => grid.print(&cells[..], output),
         Line::Note(cell) => paragraph(CLOCK + GAP, cell, look, output),
+        Line::Glimpse(cell) => {
+            let room = look.width.map(|width| width.saturating_sub(CLOCK + GAP));
+            paragraph(CLOCK + GAP, &cell.within(room), look, output)
+        }
     })
 }
 
@@ -42,6 +46,8 @@ pub(super) fn print(
 struct Timeline {
     lines: Vec<Line>,
     turns: u64,
+    /// How many calls the totals count whose events are not here.
+    missing: u64,
     /// The date that the times below are on.
     day: Option<String>,
     /// What the user last said to a model, which an agent sends again and again.
@@ -55,6 +61,8 @@ enum Line {
     Row(Box<[Cell; 5]>),
     /// Under a row's subject.
     Note(Cell),
+    /// The same, but never more than a line.
+    Glimpse(Cell),
 }
 
 impl Timeline {
@@ -68,8 +76,10 @@ impl Timeline {
             );
         }
         let kept = events.iter().filter(|event| event.kind == "response");
-        if let count @ 1.. = session.totals.calls.saturating_sub(kept.count() as u64) {
-            let missing = format!("Not shown: {}, no longer kept.", plural(count, "call"));
+        self.missing = session.totals.calls.saturating_sub(kept.count() as u64);
+        if self.missing > 0 {
+            let calls = plural(self.missing, "call");
+            let missing = format!("Only the totals still know of {calls}.");
             self.text(&missing, Style::Warning);
         }
     }
@@ -177,16 +187,18 @@ impl Timeline {
         self.content(&format!("{trunk}   "), "→", arguments);
     }
 
-    fn totals(&mut self, session: &Summary) {
+    fn totals(&mut self, session: &Summary, events: &[Record]) {
         let totals = &session.totals;
         let turns = (self.turns > 0).then(|| plural(self.turns, "turn"));
         let counts = [plural(totals.calls, "call"), plural(totals.errors, "error")];
         let mut sum = Vec::from_iter(turns.into_iter().chain(counts)).join(", ");
-        if let (Some(first), Some(last)) = (session.started, session.last_active) {
+        let first = events.iter().filter_map(Record::started).min();
+        let last = events.iter().filter_map(|event| event.time).max();
+        if let (Some(first), Some(last), 0) = (first, last, self.missing) {
             let length = last.duration_since(first).unwrap_or_default();
             sum += &format!(", in {}", units::duration(length));
         }
-        if session.open {
+        if session.is_open() {
             sum += ", and more under way";
         }
         self.lines.push(Line::Blank);
@@ -207,7 +219,8 @@ impl Timeline {
     fn content(&mut self, margin: &str, mark: &str, content: Option<&str>) {
         if let Some(content) = content.filter(|content| !content.is_empty()) {
             let content = format!("{mark} {}", flow(content, MAX_CONTENT));
-            self.note(margin, &content, Style::Dim);
+            let content = Cell::new(&content, Style::Dim).on(margin);
+            self.lines.push(Line::Glimpse(content));
         }
     }
 
