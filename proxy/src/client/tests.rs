@@ -154,6 +154,15 @@ pub(crate) async fn answer(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     response: &[u8],
 ) -> String {
+    let (head, body) = exchange(stream, response).await;
+    head + str::from_utf8(&body).unwrap()
+}
+
+/// Like [`answer`], with the head apart from a body that need not be text.
+pub(crate) async fn exchange(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    response: &[u8],
+) -> (String, Vec<u8>) {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         head.push(stream.read_u8().await.unwrap().into());
@@ -165,7 +174,7 @@ pub(crate) async fn answer(
     stream.read_exact(&mut body).await.unwrap();
     stream.write_all(response).await.unwrap();
     stream.flush().await.unwrap();
-    head + str::from_utf8(&body).unwrap()
+    (head, body)
 }
 
 async fn post(client: &Client) -> io::Result<Reply> {

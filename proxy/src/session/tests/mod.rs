@@ -3,11 +3,13 @@
 mod bounds;
 mod conversations;
 mod evidence;
+mod lineage;
 mod matching;
 mod simulation;
 mod turns;
 mod wire;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -172,11 +174,16 @@ impl Open {
     }
 }
 
+/// The events, and each exchange's lineage, which they do not show.
 #[derive(Default)]
-struct Log(Mutex<Vec<Value>>);
+struct Log(Mutex<Vec<Value>>, Mutex<HashMap<u64, Lineage>>);
 
 impl Sink for Log {
     fn emit(&self, event: Event<'_>) {
+        if let Event::Request(call) | Event::Response(call, _) = event {
+            let mut lineages = self.1.lock().unwrap();
+            lineages.insert(call.exchange, call.placement.lineage);
+        }
         self.0.lock().unwrap().push(crate::output::as_json(event));
     }
 }
