@@ -3,5 +3,6 @@
 mod admin;
 mod completions;
 mod metrics;
+mod otlp;
 mod saved;
 mod watching;

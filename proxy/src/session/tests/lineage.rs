@@ -38,7 +38,10 @@ fn open_turns_of_one_session_are_told_apart_by_message_and_then_by_tool_call() {
             let call = scene.chat(json!([user(PARIS), user(TABLE), proposal, result(tool)]));
             assert_eq!(scene.turn_of(&call), Some(turn.number()));
         }
-        for call in [scene.fetch(&[]), scene.chat(json!([user(PARIS), user(TABLE)]))] {
+        for call in [
+            scene.fetch(&[]),
+            scene.chat(json!([user(PARIS), user(TABLE)])),
+        ] {
             assert_eq!((call.session(), scene.turn_of(&call)), ("ann", None));
         }
     }
@@ -47,7 +50,12 @@ fn open_turns_of_one_session_are_told_apart_by_message_and_then_by_tool_call() {
 #[test]
 fn a_trace_tells_turns_apart_and_keeps_a_late_call_from_the_next() {
     let scene = Scene::new();
-    let first = scene.send(Direction::Inbound, "POST /", &[TRACE], &message("ann", PARIS));
+    let first = scene.send(
+        Direction::Inbound,
+        "POST /",
+        &[TRACE],
+        &message("ann", PARIS),
+    );
     let _second = scene.turn("ann", TABLE);
     let lineage = Lineage::Turn(first.number(), Caller::parse(TRACE.1));
     assert_eq!(scene.lineage_of(&scene.fetch(&[TRACE])), lineage);
@@ -64,7 +72,10 @@ fn a_turn_keeps_its_calls_through_a_rename_and_after_its_answer() {
     turn.reply(task("old", "t", "working"));
     let after = scene.ask(PARIS);
     assert_ne!(before.session(), after.session());
-    assert_eq!([before, after].map(|it| scene.turn_of(&it)), [Some(number); 2]);
+    assert_eq!(
+        [before, after].map(|it| scene.turn_of(&it)),
+        [Some(number); 2]
+    );
 }
 
 #[test]
@@ -87,22 +98,38 @@ fn the_caller_in_an_mcp_message_comes_before_that_of_its_transport() {
     let lineage = Lineage::Turn(turn.number(), Caller::parse(&inner));
     assert_eq!(scene.lineage_of(&turn), lineage);
     let twice = scene.send(Direction::Inbound, "GET /", &[TRACE, TRACE], &Value::Null);
-    assert_eq!(scene.lineage_of(&twice), Lineage::Turn(twice.number(), None));
+    assert_eq!(
+        scene.lineage_of(&twice),
+        Lineage::Turn(twice.number(), None)
+    );
 }
 
 #[test]
 fn only_a_valid_traceparent_names_a_caller() {
     let caller = Caller::parse(TRACE.1).unwrap();
-    assert_eq!(caller.trace, 0x0af7651916cd43dd8448eb211c80319c_u128.to_be_bytes());
+    assert_eq!(
+        caller.trace,
+        0x0af7651916cd43dd8448eb211c80319c_u128.to_be_bytes()
+    );
     assert_eq!(caller.span, 0xb7ad6b7169203331_u64.to_be_bytes());
-    assert!(caller.is_sampled && !Caller::parse(&TRACE.1.replace("-01", "-02")).unwrap().is_sampled);
-    assert_eq!(Caller::parse(&format!("01{}-more", &TRACE.1[2..])), Some(caller));
+    assert!(
+        caller.is_sampled
+            && !Caller::parse(&TRACE.1.replace("-01", "-02"))
+                .unwrap()
+                .is_sampled
+    );
+    assert_eq!(
+        Caller::parse(&format!("01{}-more", &TRACE.1[2..])),
+        Some(caller)
+    );
     for invalid in [
         format!("{}-more", TRACE.1),
         format!("ff{}", &TRACE.1[2..]),
         TRACE.1.to_uppercase(),
         TRACE.1.replace("b7ad6b7169203331", &"0".repeat(16)),
-        TRACE.1.replace("0af7651916cd43dd8448eb211c80319c", &"0".repeat(32)),
+        TRACE
+            .1
+            .replace("0af7651916cd43dd8448eb211c80319c", &"0".repeat(32)),
         TRACE.1.replace("-0a", "-+a"),
         TRACE.1.replace("-01", "-é"),
         TRACE.1.replace("-01", ""),

@@ -27,7 +27,10 @@ fn a_workload_has_the_queues_size_and_leaves_room_for_another() {
 #[test]
 fn bytes_bound_the_queue_and_the_batch() {
     let queue = Queue::new(usize::MAX, usize::MAX);
-    let large = Call { path: "a".repeat(600 << 10), ..call(1) };
+    let large = Call {
+        path: "a".repeat(600 << 10),
+        ..call(1)
+    };
     (0..100).for_each(|_| queue.push(&large, &Outcome::default()));
     assert_eq!((queue.len(), queue.take().len()), (23, 2));
 }
@@ -36,21 +39,30 @@ fn bytes_bound_the_queue_and_the_batch() {
 fn only_what_the_protocol_calls_transient_is_tried_again() {
     let answer = |status, headers: &[(&str, &str)]| {
         let builder = http::Response::builder().status(status);
-        let builder = headers.iter().fold(builder, |it, (name, value)| it.header(*name, *value));
+        let builder = headers
+            .iter()
+            .fold(builder, |it, (name, value)| it.header(*name, *value));
         builder.body(None).unwrap() as Answer
     };
     let is_transient = |status: &u16| read_http(&answer(*status, &[])).unwrap_err().is_transient;
-    assert_eq!(Vec::from_iter((300..600).filter(is_transient)), [429, 502, 503, 504]);
+    assert_eq!(
+        Vec::from_iter((300..600).filter(is_transient)),
+        [429, 502, 503, 504]
+    );
     let refusal = read_http(&answer(429, &[("retry-after", "7")])).unwrap_err();
     assert_eq!(refusal.wait, Some(Duration::from_secs(7)));
 
     let grpc = |code: &u8, details: &str| {
-        let headers = [("grpc-status", &*code.to_string()), ("grpc-status-details-bin", details)];
+        let headers = [
+            ("grpc-status", &*code.to_string()),
+            ("grpc-status-details-bin", details),
+        ];
         read_grpc(&answer(200, &headers)).unwrap_err()
     };
     let transient = (1..=16).filter(|code| grpc(code, "").is_transient);
     assert_eq!(Vec::from_iter(transient), [1, 4, 10, 11, 14, 15]);
-    let status = b"\x08\x08\x1a\x30\x0a\x28type.googleapis.com/google.rpc.RetryInfo\x12\x04\x0a\x02\x08\x07";
+    let status =
+        b"\x08\x08\x1a\x30\x0a\x28type.googleapis.com/google.rpc.RetryInfo\x12\x04\x0a\x02\x08\x07";
     let refusal = grpc(&8, &base64::prelude::BASE64_STANDARD.encode(status));
     assert!(refusal.is_transient && refusal.wait == Some(Duration::from_secs(7)));
     // A web server that is no collector.
@@ -80,7 +92,13 @@ async fn a_silent_collector_holds_up_the_exit_for_two_seconds_and_every_span_is_
         let start = Instant::now();
         exporter.close().await;
         assert_eq!(start.elapsed().as_secs(), 2);
-        assert_eq!(exporter.counts(), Counts { exported: 0, dropped: 5000 });
+        assert_eq!(
+            exporter.counts(),
+            Counts {
+                exported: 0,
+                dropped: 5000
+            }
+        );
     }
 }
 
@@ -115,14 +133,31 @@ async fn a_conversations_root_is_sent_until_it_has_arrived() {
         assert_eq!(request.resource_spans[0].scope_spans.spans.len(), spans);
     }
     exporter.close().await;
-    assert_eq!(exporter.counts(), Counts { exported: 3, dropped: 2 });
+    assert_eq!(
+        exporter.counts(),
+        Counts {
+            exported: 3,
+            dropped: 2
+        }
+    );
 }
 
 #[test]
 fn a_workloads_own_export_to_the_same_collector_is_no_span() {
     let (exporter, _) = Exporter::new(settings("~ENDPOINT=http://c:4318"));
-    for (host, path, spans) in [("c:4318", "/v1/logs", 0), ("d:4318", "/v1/logs", 1), ("c:4318", "/", 1)] {
-        emit(&exporter, &Call { host: Some(host.into()), path: path.into(), ..call(1) });
+    for (host, path, spans) in [
+        ("c:4318", "/v1/logs", 0),
+        ("d:4318", "/v1/logs", 1),
+        ("c:4318", "/", 1),
+    ] {
+        emit(
+            &exporter,
+            &Call {
+                host: Some(host.into()),
+                path: path.into(),
+                ..call(1)
+            },
+        );
         assert_eq!(exporter.queue.take().len(), spans, "{host}{path}");
     }
 }

@@ -7,7 +7,11 @@ use crate::session::{Caller, Lineage};
 fn export_is_on_only_if_it_is_asked_for() {
     for (environment, is_on, warnings) in [
         ("", false, 0),
-        ("SERVICE_NAME=a ~PROTOCOL=bad ~METRICS_ENDPOINT=http://c", false, 0),
+        (
+            "SERVICE_NAME=a ~PROTOCOL=bad ~METRICS_ENDPOINT=http://c",
+            false,
+            0,
+        ),
         ("~ENDPOINT= TRACES_EXPORTER=", false, 0),
         ("~ENDPOINT=http://c", true, 0),
         ("~TRACES_ENDPOINT=http://c", true, 0),
@@ -33,7 +37,10 @@ fn only_the_general_endpoint_gets_a_path() {
         ("~ENDPOINT=http://[::1]:1/a/", "http://[::1]:1/a/v1/traces"),
         ("~ENDPOINT=http://c/a?b=c", "http://c/a/v1/traces?b=c"),
         ("~ENDPOINT=http://c ~TRACES_ENDPOINT=http://d", "http://d/"),
-        ("~TRACES_ENDPOINT=http://d/a/ ~INSECURE=false", "http://d/a/"),
+        (
+            "~TRACES_ENDPOINT=http://d/a/ ~INSECURE=false",
+            "http://d/a/",
+        ),
     ] {
         assert_eq!(settings(environment).destination.url.to_string(), url);
     }
@@ -45,7 +52,10 @@ fn a_scheme_comes_before_insecure() {
         ("", "http://localhost:4317 (grpc)"),
         ("~ENDPOINT=c:1", "https://c:1 (grpc)"),
         ("~ENDPOINT=c:1 ~INSECURE=true", "http://c:1 (grpc)"),
-        ("~ENDPOINT=c:1 ~INSECURE=true ~TRACES_INSECURE=false", "https://c:1 (grpc)"),
+        (
+            "~ENDPOINT=c:1 ~INSECURE=true ~TRACES_INSECURE=false",
+            "https://c:1 (grpc)",
+        ),
         ("~ENDPOINT=https://c/key ~INSECURE=true", "https://c (grpc)"),
     ] {
         let environment = format!("~PROTOCOL=http/protobuf ~TRACES_PROTOCOL=gRPC {environment}");
@@ -63,7 +73,10 @@ fn lists_are_percent_decoded_and_the_specific_variable_wins() {
     );
     let headers = &settings.destination.headers;
     assert_eq!(headers.len(), 2);
-    assert_eq!([&headers["authorization"], &headers["b"]], ["Basic YQ==", ","]);
+    assert_eq!(
+        [&headers["authorization"], &headers["b"]],
+        ["Basic YQ==", ","]
+    );
     assert!(!format!("{headers:?}").contains("YQ"));
     let resource = format!("{:?}", settings.resource);
     assert_eq!(resource, r#"{"service.name": "shop", "team": "café"}"#);
@@ -94,15 +107,27 @@ fn what_weir_cannot_do_or_read_is_ignored_with_a_warning() {
         ("BSP_MAX_QUEUE_SIZE=0", "above 0"),
         ("BSP_SCHEDULE_DELAY=-1", "milliseconds"),
         ("TRACES_SAMPLER=xray", "none of always_on"),
-        ("TRACES_SAMPLER_ARG=NaN TRACES_SAMPLER=traceidratio", "from 0 to 1"),
+        (
+            "TRACES_SAMPLER_ARG=NaN TRACES_SAMPLER=traceidratio",
+            "from 0 to 1",
+        ),
         ("RESOURCE_ATTRIBUTES=a=b,c", "entry 2"),
         ("CONFIG_FILE=otel.yaml", "variables alone"),
     ] {
         let (settings, warnings) = read(&format!("~ENDPOINT=http://c {variable}"));
         assert!(settings.unwrap().unwrap().resource.is_empty());
-        let name = variable.split('=').next().unwrap().replace('~', "EXPORTER_OTLP_");
-        let [warning] = &warnings[..] else { panic!("{variable}: {warnings:?}") };
-        assert!(warning.contains(&format!("OTEL_{name} is ignored")), "{warning}");
+        let name = variable
+            .split('=')
+            .next()
+            .unwrap()
+            .replace('~', "EXPORTER_OTLP_");
+        let [warning] = &warnings[..] else {
+            panic!("{variable}: {warnings:?}")
+        };
+        assert!(
+            warning.contains(&format!("OTEL_{name} is ignored")),
+            "{warning}"
+        );
         assert!(warning.contains(why), "{warning}");
     }
 }
@@ -123,7 +148,10 @@ fn a_mistake_in_the_destination_stops_the_export_and_quotes_no_credential() {
         let (settings, _) = read(&format!("~ENDPOINT=https://c {variable}"));
         let error = settings.err().expect(variable).to_string();
         let name = variable[1..].split('=').next().unwrap();
-        assert!(error.starts_with(&format!("OTEL_EXPORTER_OTLP_{name}")), "{error}");
+        assert!(
+            error.starts_with(&format!("OTEL_EXPORTER_OTLP_{name}")),
+            "{error}"
+        );
         assert!(!error.contains("hush"), "{error}");
     }
 }
@@ -147,12 +175,16 @@ fn a_sampler_takes_its_share_of_whole_traces() {
         ("always_off", [false; 3]),
         ("traceidratio", [true; 3]),
         ("parentbased_always_off", [false, true, false]),
-        ("parentbased_traceidratio TRACES_SAMPLER_ARG=0", [false, true, false]),
+        (
+            "parentbased_traceidratio TRACES_SAMPLER_ARG=0",
+            [false, true, false],
+        ),
     ] {
         let found = [None, Some("01"), Some("00")].map(|flags| takes(sampler, 1, flags));
         assert_eq!(found, taken, "{sampler}");
     }
-    let quarter = (0..4000).filter(|turn| takes("traceidratio TRACES_SAMPLER_ARG=0.25", *turn, None));
+    let quarter =
+        (0..4000).filter(|turn| takes("traceidratio TRACES_SAMPLER_ARG=0.25", *turn, None));
     // Nine standard deviations, since the ids' key is random.
     assert!((750..1250).contains(&quarter.count()));
 }

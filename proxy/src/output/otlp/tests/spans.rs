@@ -11,34 +11,94 @@ fn a_failure_has_the_type_that_the_conventions_give_it() {
     use End::{ClientDisconnected, Complete, Denied};
     let mcp = |code: Option<i32>, is_error| {
         let code = code.map(|code| Scalar::Number(code.into()));
-        let error = code.map(|code| Failure { code: Some(code), message: None });
-        Some(Protocol::Mcp(Mcp { error, is_error, ..Mcp::default() }))
+        let error = code.map(|code| Failure {
+            code: Some(code),
+            message: None,
+        });
+        Some(Protocol::Mcp(Mcp {
+            error,
+            is_error,
+            ..Mcp::default()
+        }))
     };
     let failed = |method: &str| {
         let (method, state) = (Some(method.into()), Some("failed".into()));
-        Some(Protocol::A2a(A2a { method, state, ..A2a::default() }))
+        Some(Protocol::A2a(A2a {
+            method,
+            state,
+            ..A2a::default()
+        }))
     };
-    let vague = || Some(Protocol::Inference(Inference { error: Some(Failure::default()), ..Inference::default() }));
+    let vague = || {
+        Some(Protocol::Inference(Inference {
+            error: Some(Failure::default()),
+            ..Inference::default()
+        }))
+    };
     for (direction, protocol, status, end, kind) in [
         (Outbound, None, Some(404), Complete, Some("404")),
         (Inbound, None, Some(404), Complete, None),
         (Inbound, None, Some(500), Complete, Some("500")),
         (Outbound, None, Some(200), ClientDisconnected, None),
-        (Outbound, None, None, ClientDisconnected, Some("client_disconnected")),
+        (
+            Outbound,
+            None,
+            None,
+            ClientDisconnected,
+            Some("client_disconnected"),
+        ),
         (Outbound, None, Some(403), Denied, Some("denied")),
         (Outbound, mcp(None, Some(false)), Some(200), Complete, None),
-        (Outbound, mcp(None, Some(true)), Some(200), Complete, Some("tool_error")),
-        (Outbound, mcp(Some(-32602), None), Some(400), Complete, Some("-32602")),
+        (
+            Outbound,
+            mcp(None, Some(true)),
+            Some(200),
+            Complete,
+            Some("tool_error"),
+        ),
+        (
+            Outbound,
+            mcp(Some(-32602), None),
+            Some(400),
+            Complete,
+            Some("-32602"),
+        ),
         (Inbound, mcp(Some(-32602), None), Some(400), Complete, None),
-        (Inbound, mcp(Some(-32603), None), Some(200), Complete, Some("-32603")),
-        (Inbound, failed("message/send"), Some(200), Complete, Some("TASK_STATE_FAILED")),
+        (
+            Inbound,
+            mcp(Some(-32603), None),
+            Some(200),
+            Complete,
+            Some("-32603"),
+        ),
+        (
+            Inbound,
+            failed("message/send"),
+            Some(200),
+            Complete,
+            Some("TASK_STATE_FAILED"),
+        ),
         (Inbound, failed("tasks/get"), Some(200), Complete, None),
         (Outbound, vague(), Some(429), Complete, Some("429")),
         (Outbound, vague(), Some(200), Complete, Some("_OTHER")),
     ] {
-        let peers = Arc::new(Peers { direction, ..peers("w1") });
-        let call = Call { peers, protocol, ..call(1) };
-        let span = span(&call, &Outcome { status, end, ..Outcome::default() });
+        let peers = Arc::new(Peers {
+            direction,
+            ..peers("w1")
+        });
+        let call = Call {
+            peers,
+            protocol,
+            ..call(1)
+        };
+        let span = span(
+            &call,
+            &Outcome {
+                status,
+                end,
+                ..Outcome::default()
+            },
+        );
         assert_eq!(text(&span, "error.type"), kind, "{call:?}");
         assert_eq!(span.status.is_some(), kind.is_some());
         assert_eq!(text(&span, "server.address"), Some("::1"));
@@ -71,7 +131,10 @@ fn every_apis_prompt_becomes_the_same_messages() {
         let messages: Vec<Value> = serde_json::from_str(messages).unwrap();
         let parts: Value = messages.iter().map(|it| it["parts"].clone()).collect();
         assert_eq!(parts, expected("{}".into()), "{prompt}");
-        assert_eq!([&messages[0]["role"], &messages[1]["role"]], ["user", "assistant"]);
+        assert_eq!(
+            [&messages[0]["role"], &messages[1]["role"]],
+            ["user", "assistant"]
+        );
         assert_eq!(text(&span, "weir.inference.messages"), None);
     }
 }
@@ -86,8 +149,17 @@ fn a_prompt_that_is_cut_is_given_as_it_is() {
 
 fn prompted(prompt: &str, room: usize) -> proto::Span {
     let messages = Some(Content::json(prompt.as_bytes(), room));
-    let protocol = Some(Protocol::Inference(Inference { messages, ..Inference::default() }));
-    span(&Call { protocol, ..call(1) }, &Outcome::default())
+    let protocol = Some(Protocol::Inference(Inference {
+        messages,
+        ..Inference::default()
+    }));
+    span(
+        &Call {
+            protocol,
+            ..call(1)
+        },
+        &Outcome::default(),
+    )
 }
 
 fn span(call: &Call, outcome: &Outcome) -> proto::Span {
