@@ -4,5 +4,6 @@ mod admin;
 mod completions;
 mod metrics;
 mod otlp;
+mod reload;
 mod saved;
 mod watching;
