@@ -66,12 +66,15 @@ impl std::error::Error for Error {}
 /// The known name that `name` is most likely a slip for.
 pub(crate) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     let name = name.to_lowercase();
+    // Jaro's measure makes little of a slip in a short name.
+    let is_one_slip = |known: &&&str| strsim::osa_distance(&name, known) <= 1;
     let scored = known
         .iter()
         .map(|known| (strsim::jaro(&name, known), *known));
     let (score, nearest) = scored.max_by(|left, right| left.0.total_cmp(&right.0))?;
-    // Low enough for two letters swapped in three; a wilder guess misleads.
-    (score > 0.7 || strsim::osa_distance(&name, nearest) == 1).then_some(nearest)
+    // A wilder guess misleads.
+    let likely = (score > 0.7).then_some(nearest);
+    likely.or_else(|| known.iter().find(is_one_slip).copied())
 }
 
 /// What comes between an error's problem and its fix.

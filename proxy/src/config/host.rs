@@ -83,6 +83,9 @@ impl FromStr for HostPattern {
         if text == "*" {
             return Ok(Self::AnyName);
         }
+        if text.contains(['“', '”', '‘', '’']) {
+            return Err("type plain quotes in place of the curly ones".into());
+        }
         if !text.is_ascii() {
             return Err("write the name in ASCII, as clients send it: its `xn--` form".into());
         }

@@ -48,13 +48,15 @@ impl Measure {
         let is_numeric = |character: char| matches!(character, '0'..='9' | '.' | '_');
         let unit = text.trim_start_matches(is_numeric);
         let number = text[..text.len() - unit.len()].replace('_', "");
+        // In much of the world, `10.000` is ten thousand.
+        let may_be_grouped = number.split_once('.').is_some_and(|(_, rest)| rest.len() == 3);
         let number: f64 = number.parse().ok()?;
         if number == 0.0 && unit.is_empty() {
             return Some(0);
         }
         let mut units = self.units.iter();
         let (_, factor) = units.find(|(name, _)| name.eq_ignore_ascii_case(unit.trim_start()))?;
-        if *factor == 1 && number.fract() > 0.0 {
+        if *factor == 1 && (number.fract() > 0.0 || may_be_grouped) {
             return None;
         }
         // Every value in range is exact in a float, and the cast saturates for the rest.

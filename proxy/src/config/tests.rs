@@ -252,6 +252,20 @@ fn a_mistake_has_its_file_its_line_and_a_fix() {
 }
 
 #[test]
+fn what_is_pasted_or_typed_by_another_custom_is_named_and_not_misread() {
+    for (text, expected) in [
+        ("limits: {connections: 10.000}", "write digits alone"),
+        ("```yaml\nlimits: {}\n```", "line 1 is a Markdown fence"),
+        ("// Ours\n{\"limits\": {}}", "line 1 begins with `//`"),
+        ("tls: {intercept: [“a.test”]}", "plain quotes"),
+        ("plugins: [mpc]", "did you mean `mcp`?"),
+    ] {
+        let complaint = complaint(text);
+        assert!(complaint.contains(expected), "{complaint}");
+    }
+}
+
+#[test]
 fn a_mode_decides_whether_a_plugin_enforces() {
     for (mode, enforces) in [
         ("", true),

@@ -158,10 +158,17 @@ fn decode(bytes: &[u8]) -> Result<&str, Mistake> {
     }
 }
 
-/// Names the causes that an editor does not show.
+/// Names the causes that come with pasted text, which the parser's own message does not.
 fn syntax_help(text: &str) -> String {
-    match text.lines().position(|line| line.contains('\u{a0}')) {
-        Some(index) => format!("line {} has a no-break space: type a plain one", index + 1),
+    let cause = |line: &str| match line.trim_start() {
+        _ if line.contains('\u{a0}') => Some("has a no-break space: type a plain one"),
+        line if line.starts_with("```") => Some("is a Markdown fence: remove it"),
+        line if line.starts_with("//") => Some("begins with `//`: a comment begins with `#`"),
+        _ => None,
+    };
+    let mut lines = text.lines().zip(1..);
+    match lines.find_map(|(line, number)| Some((number, cause(line)?))) {
+        Some((number, cause)) => format!("line {number} {cause}"),
         None => format!("indent with spaces, not tabs, and {QUOTE_IT}"),
     }
 }
