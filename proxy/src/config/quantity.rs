@@ -49,7 +49,9 @@ impl Measure {
         let unit = text.trim_start_matches(is_numeric);
         let number = text[..text.len() - unit.len()].replace('_', "");
         // In much of the world, `10.000` is ten thousand.
-        let may_be_grouped = number.split_once('.').is_some_and(|(_, rest)| rest.len() == 3);
+        let may_be_grouped = number
+            .split_once('.')
+            .is_some_and(|(_, rest)| rest.len() == 3);
         let number: f64 = number.parse().ok()?;
         if number == 0.0 && unit.is_empty() {
             return Some(0);

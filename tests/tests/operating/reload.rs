@@ -11,6 +11,7 @@ use std::thread;
 
 use nix::sys::signal::Signal::SIGHUP;
 use nix::sys::stat::Mode;
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
@@ -299,7 +300,12 @@ fn shakes_hands_on(
 ) -> bool {
     let chain = vec![CertificateDer::from_pem_file(pki.path("server.pem")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(pki.path("server.key")).unwrap();
-    let config = ServerConfig::builder().with_no_client_auth();
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let config = ServerConfig::builder_with_provider(provider.clone());
+    let config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
     let config = Arc::new(config.with_single_cert(chain, key).unwrap());
     let serving = thread::spawn(move || {
         server.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -313,7 +319,11 @@ fn shakes_hands_on(
     roots
         .add(CertificateDer::from_pem_slice(root.as_bytes()).unwrap())
         .unwrap();
-    let config = ClientConfig::builder().with_root_certificates(roots);
+    let config = ClientConfig::builder_with_provider(provider);
+    let config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots);
     let name = "api.test".try_into().unwrap();
     let mut session = ClientConnection::new(config.with_no_client_auth().into(), name).unwrap();
     client.set_read_timeout(Some(PATIENCE)).unwrap();
