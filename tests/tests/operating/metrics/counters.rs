@@ -136,7 +136,7 @@ fn gauges_add_up_the_threads_and_return_to_zero_when_clients_leave() {
 
     // No thread has more than two streams, and no stream holds more than 64 KiB.
     let frames = format!("data: {}\n\n", "x".repeat(1000)).repeat(256);
-    wait_until("every thread has output pending", || {
+    wait_until("more is pending than one thread could hold", || {
         for (_, server) in &mut streams {
             let _ = server.write(frames.as_bytes());
         }

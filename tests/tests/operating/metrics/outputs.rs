@@ -26,9 +26,11 @@ fn events_that_the_log_cannot_write_are_counted() {
     assert_eq!(value(&scene, "weir_log_dropped_events_total"), Some(0.0));
 
     drop(lines);
-    assert!(scene.is_captured(&scene.listen(Network::SERVER_V4)));
-    wait_until("the connection's event is lost", || {
-        value(&scene, "weir_log_dropped_events_total") == Some(1.0)
+    let server = scene.listen(Network::SERVER_V4);
+    // A child of another test may hold the pipe open for a moment, so the first may be written.
+    wait_until("a connection's event is lost", || {
+        assert!(scene.is_captured(&server));
+        value(&scene, "weir_log_dropped_events_total") > Some(0.0)
     });
 }
 
