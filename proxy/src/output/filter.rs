@@ -103,9 +103,7 @@ impl Filter {
     fn follow(&mut self, keys: &Keys<'_>) -> bool {
         let workload = &*keys.workload.id;
         let is_chosen = |session: &str| {
-            self.sessions
-                .iter()
-                .any(|chosen| is_called(session, chosen))
+            (!session.is_empty() && self.sessions.iter().any(|it| is_called(session, it)))
                 || (self.renamed.iter()).any(|(of, id)| of == workload && id == session)
         };
         if keys.kind != "session_renamed" {
@@ -154,7 +152,7 @@ fn is_called(session: &str, name: &str) -> bool {
 }
 
 fn allows(values: &[String], found: &str) -> bool {
-    values.is_empty() || values.iter().any(|value| value == found)
+    values.is_empty() || (!found.is_empty() && values.iter().any(|value| value == found))
 }
 
 /// A slip would otherwise match nothing, and look like a quiet agent.

@@ -6,6 +6,8 @@
 mod outbox;
 mod ring;
 mod subscriber;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
