@@ -46,6 +46,13 @@ impl Error {
         self.help.as_deref()
     }
 
+    /// Gives it a fix, unless it has one.
+    #[must_use]
+    pub(crate) fn or_help(mut self, fix: &str) -> Self {
+        self.help.get_or_insert_with(|| fix.to_owned());
+        self
+    }
+
     pub(crate) fn exit_code(&self) -> ExitCode {
         ExitCode::from(self.status)
     }

@@ -92,9 +92,7 @@ impl Attachment {
         })?;
         let namespaces = attachment.sites.namespaces();
         if attachment.sites.is_in_the_host() && namespaces.iter().all(|it| it.is_the_hosts()) {
-            return Err(attachment.target.refusal(IN_THE_HOST).help(
-                "give it a network namespace of its own, as a container has, or use --reverse",
-            ));
+            return Err(refuse_the_host(&attachment.target));
         }
         Ok(attachment)
     }
@@ -326,9 +324,7 @@ impl Attachment {
         let sandbox = survey::sandbox(&self.target.cgroup);
         let was_sandboxed = self.is_sandboxed.replace(sandbox.is_some());
         if let Some(sandbox) = sandbox.filter(|_| !was_sandboxed) {
-            self.uncovered(&format!(
-                "it runs in {sandbox}, whose connections this kernel does not make"
-            ));
+            self.uncovered(&sandboxed(sandbox));
         }
     }
 
@@ -364,6 +360,17 @@ impl Drop for Attachment {
             births.unwatch(watch);
         }
     }
+}
+
+/// Why a target that runs only in the host's network namespace cannot have inbound ports.
+pub(super) fn refuse_the_host(target: &Target) -> Error {
+    (target.refusal(IN_THE_HOST))
+        .help("give it a network namespace of its own, as a container has, or use --reverse")
+}
+
+/// Why a workload in `sandbox` is not covered.
+pub(super) fn sandboxed(sandbox: &str) -> String {
+    format!("it runs in {sandbox}, whose connections this kernel does not make")
 }
 
 const IN_THE_HOST: &str = "it runs in the host's network namespace, where --inbound would steer the whole machine's ports";

@@ -32,9 +32,17 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     pub(crate) fn create(host: &Host) -> Result<Self, Error> {
-        let user = Caller::from_sudo()?;
+        Self::create_for(Caller::from_sudo()?, host)
+    }
+
+    /// For a command that keeps Weir's privileges, under sudo too.
+    pub(super) fn create_for_root(host: &Host) -> Result<Self, Error> {
+        Self::create_for(None, host)
+    }
+
+    fn create_for(user: Option<Caller>, host: &Host) -> Result<Self, Error> {
         let failed = |error: io::Error| {
-            Error::new(format!("cannot make a cgroup for the command: {error}")).help(format!(
+            Error::new(format!("cannot make a scratch cgroup: {error}")).help(format!(
                 "{} must be writable",
                 host.hierarchy.point.display()
             ))

@@ -21,13 +21,15 @@ pub(crate) struct Host {
 impl Host {
     /// Checks the kernel, privileges and cgroups, and raises the limit on open files.
     pub(crate) fn prepare() -> Result<Self, Error> {
-        let unreadable = |error: io::Error| {
-            Error::new(format!("cannot read /proc: {error}")).help("mount procfs at /proc")
-        };
-        let system = nix::sys::utsname::uname().map_err(|errno| unreadable(errno.into()))?;
-        check_kernel(&system.release().to_string_lossy())?;
-        check_privileges(&fs::read_to_string("/proc/self/status").map_err(unreadable)?)?;
+        kernel()?;
+        privileges()?;
+        let host = Self::find()?;
+        raise_open_files()?;
+        Ok(host)
+    }
 
+    /// Finds the cgroups, which takes no privileges.
+    pub(super) fn find() -> Result<Self, Error> {
         let mounts = Mount::all().map_err(unreadable)?.into_iter();
         let hierarchy = mounts
             .filter(|mount| mount.kind == "cgroup2")
@@ -41,7 +43,7 @@ impl Host {
 
         Ok(Self {
             hierarchy,
-            open_files: raise_open_files()?,
+            open_files: open_files()?,
         })
     }
 
@@ -67,17 +69,39 @@ impl Host {
     }
 }
 
-/// Each connection takes two descriptors, and the usual soft limit is 1,024. Gives the old limits.
-pub(crate) fn raise_open_files() -> Result<(rlim_t, rlim_t), Error> {
-    let open_files = getrlimit(Resource::RLIMIT_NOFILE)
-        .map_err(|errno| Error::new(format!("cannot read the limit on open files: {errno}")))?;
+/// Each connection takes two descriptors, and the usual soft limit is 1,024.
+pub(crate) fn raise_open_files() -> Result<(), Error> {
+    let open_files = open_files()?;
     if let Err(errno) = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1) {
         tracing::warn!(
             "cannot raise the limit of {} open files: {errno}",
             open_files.0
         );
     }
-    Ok(open_files)
+    Ok(())
+}
+
+/// The soft and the hard limit.
+pub(super) fn open_files() -> Result<(rlim_t, rlim_t), Error> {
+    getrlimit(Resource::RLIMIT_NOFILE)
+        .map_err(|errno| Error::new(format!("cannot read the limit on open files: {errno}")))
+}
+
+/// The kernel's release, if it is new enough.
+pub(super) fn kernel() -> Result<String, Error> {
+    let system = nix::sys::utsname::uname().map_err(|errno| unreadable(errno.into()))?;
+    let release = system.release().to_string_lossy();
+    check_kernel(&release).map(|()| release.into_owned())
+}
+
+/// The names of the capabilities that Weir needs, if it has them.
+pub(super) fn privileges() -> Result<String, Error> {
+    check_privileges(&fs::read_to_string("/proc/self/status").map_err(unreadable)?)?;
+    Ok(CAPABILITIES.map(|(_, name)| name).join(", "))
+}
+
+fn unreadable(error: io::Error) -> Error {
+    Error::new(format!("cannot read /proc: {error}")).help("mount procfs at /proc")
 }
 
 /// A line of `/proc/self/mountinfo`.

@@ -14,6 +14,7 @@ mod cgroup;
 mod command;
 mod container;
 mod departure;
+pub(crate) mod doctor;
 mod host;
 mod inbound;
 mod listener;

@@ -1,4 +1,5 @@
-//! Just enough netlink to ask the kernel about a namespace's routes and sockets.
+//! Just enough netlink to ask the kernel about a namespace's routes and sockets, and to set up the
+//! loopback of a scratch one.
 
 use std::io::{self, Read};
 use std::net::IpAddr;
@@ -23,9 +24,19 @@ impl Request<'_> {
     pub(super) fn send(
         &self,
         namespace: &Namespace,
+        visit: impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        let flags = if self.is_dump { libc::NLM_F_DUMP } else { 0 };
+        self.send_with(flags, namespace, visit)
+    }
+
+    fn send_with(
+        &self,
+        flags: libc::c_int,
+        namespace: &Namespace,
         mut visit: impl FnMut(&[u8]) -> ControlFlow<()>,
     ) -> io::Result<()> {
-        let flags = libc::NLM_F_REQUEST | if self.is_dump { libc::NLM_F_DUMP } else { 0 };
+        let flags = libc::NLM_F_REQUEST | flags;
         let mut request = Vec::new();
         request.extend(((HEADER + self.body.len()) as u32).to_ne_bytes());
         request.extend(self.kind.to_ne_bytes());
@@ -53,6 +64,45 @@ impl Request<'_> {
             }
         }
     }
+}
+
+/// Does what `ip link set lo up` does.
+pub(super) fn raise_loopback(namespace: &Namespace) -> io::Result<()> {
+    // A `struct ifinfomsg`: family and type, index, flags, and which flags change.
+    let up = libc::IFF_UP.cast_unsigned();
+    let body = [0, LOOPBACK, up, up].map(u32::to_ne_bytes).concat();
+    change(namespace, libc::RTM_SETLINK, &body)
+}
+
+/// Does what `ip address add ADDRESS dev lo` does.
+pub(super) fn add_to_loopback(namespace: &Namespace, address: IpAddr) -> io::Result<()> {
+    let (family, octets) = match address {
+        IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
+        IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
+    };
+    // A `struct ifaddrmsg`: family, prefix length, flags, scope and index. Then one attribute.
+    let mut body = vec![
+        family as u8,
+        8 * octets.len() as u8,
+        libc::IFA_F_NODAD as u8,
+        0,
+    ];
+    body.extend(LOOPBACK.to_ne_bytes());
+    body.extend((4 + octets.len() as u16).to_ne_bytes());
+    body.extend(libc::IFA_LOCAL.to_ne_bytes());
+    body.extend(octets);
+    change(namespace, libc::RTM_NEWADDR, &body)
+}
+
+fn change(namespace: &Namespace, kind: u16, body: &[u8]) -> io::Result<()> {
+    let request = Request {
+        protocol: libc::NETLINK_ROUTE,
+        kind,
+        is_dump: false,
+        body,
+    };
+    let flags = libc::NLM_F_ACK | libc::NLM_F_CREATE;
+    request.send_with(flags, namespace, |_| ControlFlow::Continue(()))
 }
 
 pub(super) fn open(namespace: &Namespace, protocol: libc::c_int) -> io::Result<Socket> {
@@ -98,6 +148,8 @@ fn next_message<'a>(rest: &mut &'a [u8]) -> Option<(u16, &'a [u8])> {
     Some(message)
 }
 
+/// The loopback device's index, in every namespace.
+const LOOPBACK: u32 = 1;
 /// The size of `struct nlmsghdr`.
 const HEADER: usize = 16;
 /// The kernel's limit for one datagram of a dump.

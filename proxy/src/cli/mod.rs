@@ -8,6 +8,7 @@ pub(crate) mod client;
 mod completions;
 mod detach;
 mod diagnostics;
+mod doctor;
 mod exec;
 mod loader;
 mod options;
@@ -24,6 +25,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use diagnostics::Diagnostics;
 
+use crate::capture::doctor::probe;
 use crate::capture::trust::helper;
 use crate::config::Registry;
 use crate::error::Error;
@@ -42,6 +44,7 @@ enum Command {
     Exec(exec::Exec),
     Attach(attach::Attach),
     Detach(detach::Detach),
+    Doctor(doctor::Doctor),
     Check(check::Check),
     Ca(ca::Ca),
     Sessions(sessions::Sessions),
@@ -51,11 +54,10 @@ enum Command {
 
 /// Does what the process's arguments ask, with the plugins of `registry` on offer.
 pub(crate) fn main(registry: Registry) -> ExitCode {
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == helper::SUBCOMMAND)
-    {
-        return helper::main();
+    match std::env::args_os().nth(1) {
+        Some(first) if first == helper::SUBCOMMAND => return helper::main(),
+        Some(first) if first == probe::SUBCOMMAND => return probe::main(),
+        _ => {}
     }
     let command = Arguments::parse().command;
     let diagnostics = Diagnostics::start();
@@ -64,6 +66,7 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
         Command::Exec(exec) => exec.execute(&registry),
         Command::Attach(attach) => attach.execute(),
         Command::Detach(detach) => detach.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
         Command::Check(check) => check.execute(&registry),
         Command::Ca(ca) => ca.execute(),
         Command::Sessions(sessions) => sessions.execute(),
@@ -83,6 +86,7 @@ Examples:
   sudo weir run --container my-agent     Watch a running container
   sudo weir exec -- python agent.py      Run a command and watch it
   sudo weir sessions                     List the sessions that it has seen
+  sudo weir doctor                       Check that this machine can capture
   weir check weir.yaml                   Check a config file
   sudo weir ca > weir-ca.pem             Save the certificate that clients must trust";
 

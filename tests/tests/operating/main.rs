@@ -2,6 +2,7 @@
 
 mod admin;
 mod completions;
+mod doctor;
 mod feed;
 mod metrics;
 mod otlp;
