@@ -21,6 +21,8 @@ pub(super) fn print(sessions: &[Summary], look: Look, output: &mut impl Write) -
         columns.has_labels = true;
         (rows, grid) = columns.lay_out(sessions, look);
         grid.narrow(1, "WORKLOAD".len(), look.width);
+        // A label outgrows its usual width if it has wide or escaped characters.
+        grid.narrow(0, LEAST_LABEL, look.width);
     }
     rows.iter().try_for_each(|row| grid.print(row, output))?;
 
@@ -89,3 +91,5 @@ impl Columns {
         ]
     }
 }
+
+const LEAST_LABEL: usize = 19;
