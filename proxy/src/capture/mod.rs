@@ -33,9 +33,10 @@ mod syscall;
 mod target;
 pub(crate) mod trust;
 mod upstream;
+mod workloads;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -44,19 +45,20 @@ use std::time::Duration;
 use attachment::Attachment;
 use births::Births;
 pub(crate) use command::Scratch;
-use departure::Departures;
 pub(crate) use host::{Host, raise_open_files};
 use inbound::Entrances;
 use maps::Maps;
 use namespace::Namespace;
 use programs::Programs;
+pub(crate) use programs::Verified;
 pub(crate) use sockets::unread_at_home;
 pub(crate) use syscall::unread_by_peer;
 pub(crate) use target::{Selector, Target};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use trust::Injector;
-use weir_common::{Caller, MAX_FLOWS, MAX_WORKLOADS, Notice};
+use weir_common::{Caller, MAX_WORKLOADS, Notice};
+use workloads::{Entry, Workloads};
 
 use crate::config::{CaptureConfig, Config};
 use crate::error::Error;
@@ -95,7 +97,12 @@ pub(crate) struct Capture {
 impl Capture {
     /// Loads the programs. They are loaded once, however many workloads follow.
     pub(crate) fn load(settings: Settings<'_>) -> Result<Self, Error> {
-        let (programs, maps, mut feeds) = Programs::load(&settings)?;
+        Self::start(Verified::load(settings.config)?, settings)
+    }
+
+    /// The rest of [`load`](Self::load), which is quick.
+    pub(crate) fn start(verified: Verified, settings: Settings<'_>) -> Result<Self, Error> {
+        let (programs, maps, mut feeds) = Programs::new(verified, &settings)?;
         let home = Namespace::own()
             .map_err(|error| Error::new(format!("cannot open Weir's own namespace: {error}")))?;
         // Without it, such a container is still noticed, at its first socket.
@@ -112,12 +119,7 @@ impl Capture {
             events: settings.events,
             serve: settings.serve,
         });
-        let workloads = Rc::new(Workloads {
-            by_slot: RefCell::default(),
-            departures: Departures::default(),
-            largest_share: Cell::new(settings.connections.max(SMALLEST_SHARE)),
-            emptied: Notify::new(),
-        });
+        let workloads = Rc::new(Workloads::new(settings.connections.max(SMALLEST_SHARE)));
 
         let (addressees, shared) = (Rc::clone(&workloads), Rc::clone(&context));
         let notices = Task::spawn(async move {
@@ -321,57 +323,6 @@ struct Context {
     refuses_quic: Cell<bool>,
     events: Events,
     serve: Box<dyn Fn(Accepted)>,
-}
-
-struct Workloads {
-    by_slot: RefCell<BTreeMap<u32, Entry>>,
-    departures: Departures,
-    largest_share: Cell<usize>,
-    emptied: Notify,
-}
-
-struct Entry {
-    attachment: Rc<Attachment>,
-    _watch: Task,
-}
-
-impl Workloads {
-    async fn follow_births(self: Rc<Self>, context: Rc<Context>) {
-        let Some(births) = &context.births else {
-            return;
-        };
-        while let Ok(parents) = births.next().await {
-            let parents: BTreeSet<_> = parents.collect();
-            for entry in self.by_slot.borrow().values() {
-                entry.attachment.notice_births(&parents);
-            }
-        }
-    }
-
-    fn attachments(&self) -> Vec<Rc<Attachment>> {
-        let by_slot = self.by_slot.borrow();
-        by_slot
-            .values()
-            .map(|it| Rc::clone(&it.attachment))
-            .collect()
-    }
-
-    fn remove(&self, slot: u32, maps: &Maps) {
-        if let Some(Entry { attachment, .. }) = self.by_slot.borrow_mut().remove(&slot) {
-            (self.departures).add(&attachment.target.workload, attachment.followers.take());
-        }
-        self.share_out(maps);
-        self.emptied.notify_one();
-    }
-
-    /// Divides the map of flows evenly, so that no workload can fill it for the others.
-    fn share_out(&self, maps: &Maps) {
-        let by_slot = self.by_slot.borrow();
-        for &slot in by_slot.keys() {
-            let share = self.largest_share.get().min(MAX_FLOWS / by_slot.len());
-            maps.shares.set_limit(slot, share);
-        }
-    }
 }
 
 /// A task that ends when this is dropped.

@@ -16,6 +16,7 @@ use super::cgroup::Cgroup;
 use super::maps::{self, Maps};
 use super::owner::Identity;
 use super::{Settings, readiness};
+use crate::config::CaptureConfig;
 use crate::error::Error;
 
 /// The programs, verified and ready to attach.
@@ -25,46 +26,19 @@ pub(super) struct Programs {
 }
 
 impl Programs {
-    pub(super) fn load(settings: &Settings<'_>) -> Result<(Self, Maps, Feeds), Error> {
-        let loaded = Self::try_load(settings).map_err(|error| explain(&*error));
-        // aya parses the kernel's BTF, tens of megabytes in small pieces, which glibc would keep.
-        #[cfg(target_env = "gnu")]
-        // SAFETY: it only returns free memory to the kernel.
-        unsafe {
-            nix::libc::malloc_trim(0)
-        };
-        loaded
+    pub(super) fn new(
+        verified: Verified,
+        settings: &Settings<'_>,
+    ) -> Result<(Self, Maps, Feeds), Error> {
+        Self::try_new(verified.0, settings).map_err(|error| explain(&*error))
     }
 
-    fn try_load(settings: &Settings<'_>) -> Result<(Self, Maps, Feeds), Failure> {
+    fn try_new(mut object: Ebpf, settings: &Settings<'_>) -> Result<(Self, Maps, Feeds), Failure> {
         let Settings {
             config,
             state_directory,
             ..
         } = *settings;
-        // The verifier removes the statements above this level, so they cost nothing.
-        let is_verbose = tracing::enabled!(target: "weir_ebpf", tracing::Level::DEBUG);
-        let level = if is_verbose {
-            Level::Debug
-        } else {
-            Level::Warn
-        } as u8;
-        let mut object = EbpfLoader::new()
-            .btf(None)
-            .override_global(aya_log::LEVEL, &level, true)
-            .map_max_entries("LOOPBACK", config.loopback.len().max(1) as u32)
-            .load(OBJECT)?;
-        for (_, program) in object.programs_mut() {
-            match program {
-                Program::CgroupSockAddr(program) => program.load()?,
-                Program::CgroupSock(program) => program.load()?,
-                Program::CgroupSkb(_) | Program::SkLookup(_) => {}
-                Program::SockOps(program) => program.load()?,
-                Program::SocketFilter(program) => program.load()?,
-                _ => return Err(ProgramError::UnexpectedProgramType.into()),
-            }
-        }
-
         let notices: RingBuf<_> = maps::take(&mut object, "NOTICES")?;
         let log = EbpfLogger::init(&mut object)?;
         let feeds = Feeds {
@@ -131,6 +105,50 @@ impl Programs {
             })
         });
         links.into_iter().collect()
+    }
+}
+
+/// The object, once the kernel has taken it. That is the slow part of loading, and any thread can do it.
+pub(crate) struct Verified(Ebpf);
+
+impl Verified {
+    pub(crate) fn load(config: &CaptureConfig) -> Result<Self, Error> {
+        let loaded = Self::try_load(config).map_err(|error| explain(&*error));
+        // aya parses the kernel's BTF, tens of megabytes in small pieces, which the allocator would keep.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it only returns free memory to the kernel.
+        unsafe {
+            nix::libc::malloc_trim(0)
+        };
+        mimalloc::collect(true);
+        loaded
+    }
+
+    fn try_load(config: &CaptureConfig) -> Result<Self, Failure> {
+        // The verifier removes the statements above this level, so they cost nothing.
+        let is_verbose = tracing::enabled!(target: "weir_ebpf", tracing::Level::DEBUG);
+        let level = if is_verbose {
+            Level::Debug
+        } else {
+            Level::Warn
+        } as u8;
+        let mut object = EbpfLoader::new()
+            .btf(None)
+            .override_global(aya_log::LEVEL, &level, true)
+            .map_max_entries("LOOPBACK", config.loopback.len().max(1) as u32)
+            .load(OBJECT)?;
+        for (_, program) in object.programs_mut() {
+            match program {
+                Program::CgroupSockAddr(program) => program.load()?,
+                Program::CgroupSock(program) => program.load()?,
+                Program::CgroupSkb(_) | Program::SkLookup(_) => {}
+                Program::SockOps(program) => program.load()?,
+                Program::SocketFilter(program) => program.load()?,
+                _ => return Err(ProgramError::UnexpectedProgramType.into()),
+            }
+        }
+
+        Ok(Self(object))
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{spawn_blocking, spawn_local};
 
 use super::loader::Loaded;
-use crate::capture::{Capture, Host, Selector, Target};
+use crate::capture::{Capture, Host, Selector, Target, Verified};
 use crate::config::Config;
 use crate::error::Error;
 use crate::output::admin::{Ask, Control, Refusal, Reply, Targets};
@@ -30,14 +30,14 @@ pub(super) struct Captor {
     is_stopping: watch::Sender<bool>,
 }
 
-type Load = dyn Fn(&Config) -> Result<Capture, Error>;
+type Load = dyn Fn(Verified, &Config) -> Result<Capture, Error>;
 
 impl Captor {
     pub(super) fn new(
         host: Option<Host>,
         config: Arc<Config>,
         relay: Rc<Relay>,
-        load: impl Fn(&Config) -> Result<Capture, Error> + 'static,
+        load: impl Fn(Verified, &Config) -> Result<Capture, Error> + 'static,
     ) -> Rc<Self> {
         Rc::new(Self {
             capture: RefCell::default(),
@@ -61,13 +61,7 @@ impl Captor {
         }
         let capture = match self.capture() {
             Some(capture) => capture,
-            None => {
-                let capture = Rc::new((self.load)(&self.config.borrow())?);
-                self.capture.replace(Some(Rc::clone(&capture)));
-                // Loading has just freed five times the memory that Weir needs at rest.
-                mimalloc::collect(true);
-                capture
-            }
+            None => self.start(Verified::load(&self.config.borrow().capture)?)?,
         };
         let (new, old) = capture.attach(targets).await?;
         // Nothing has been awaited since redirecting began, so this is before any connection.
@@ -75,6 +69,16 @@ impl Captor {
             (self.relay).welcome(&captured.workload, !captured.inbound.is_empty());
         }
         Ok([new, old].concat())
+    }
+
+    /// Of two attaches that have both loaded the programs, the first decides.
+    fn start(&self, verified: Verified) -> Result<Rc<Capture>, Error> {
+        if let Some(capture) = self.capture() {
+            return Ok(capture);
+        }
+        let capture = Rc::new((self.load)(verified, &self.config.borrow())?);
+        self.capture.replace(Some(Rc::clone(&capture)));
+        Ok(capture)
     }
 
     pub(super) fn reload(&self, loaded: &Loaded) {
@@ -172,6 +176,11 @@ impl Captor {
         for target in &mut found {
             (target.inbound).extend(targets.inbound.iter().map(|port| port.get()));
         }
+        if self.capture().is_none() {
+            let config = self.config.borrow().capture.clone();
+            let verified = self.with_host(move |_| Verified::load(&config)).await;
+            verified.and_then(|it| self.start(it)).map_err(impossible)?;
+        }
         self.attach(found).await.map_err(impossible)
     }
 
@@ -198,7 +207,7 @@ impl Captor {
         self.capture().map(|it| it.captured()).unwrap_or_default()
     }
 
-    /// Does work that reads files on another thread, since this one carries traffic.
+    /// Does work that may wait on another thread, since this one carries traffic.
     async fn with_host<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Host) -> Result<T, Error> + Send + 'static,

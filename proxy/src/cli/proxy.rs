@@ -182,18 +182,21 @@ impl Plan {
         let load = {
             let (relay, events, state) =
                 (Rc::clone(&relay), events.clone(), options.state_dir.clone());
-            move |config: &Config| {
+            move |verified, config: &Config| {
                 let (settings, relay) = (relay.settings(), Rc::clone(&relay));
-                Capture::load(capture::Settings {
-                    config: &config.capture,
-                    connections: config.limits.connections,
-                    state_directory: &state,
-                    trust: trust.as_deref(),
-                    refuses_quic: config.tls.refuses_quic(),
-                    enforces: settings.pipeline.enforces(),
-                    events: events.clone(),
-                    serve: Box::new(move |accepted| relay.serve(accepted)),
-                })
+                Capture::start(
+                    verified,
+                    capture::Settings {
+                        config: &config.capture,
+                        connections: config.limits.connections,
+                        state_directory: &state,
+                        trust: trust.as_deref(),
+                        refuses_quic: config.tls.refuses_quic(),
+                        enforces: settings.pipeline.enforces(),
+                        events: events.clone(),
+                        serve: Box::new(move |accepted| relay.serve(accepted)),
+                    },
+                )
             }
         };
         let captor = Captor::new(host, config.clone(), Rc::clone(&relay), load);
@@ -224,6 +227,8 @@ impl Plan {
             events: events.clone(),
             serve: Box::new(move |accepted| server.serve(accepted)),
         });
+        // Starting has just freed several times the memory that Weir needs at rest.
+        mimalloc::collect(true);
         events.emit(Event::Ready);
         Ok(Proxy {
             _socket: socket.ok(),
