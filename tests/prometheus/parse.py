@@ -9,10 +9,7 @@ families = [
     {
         "name": family.name,
         "type": family.type,
-        "samples": [
-            {"name": sample.name, "labels": sample.labels, "value": sample.value}
-            for sample in family.samples
-        ],
+        "samples": [{"name": sample.name, "labels": sample.labels, "value": sample.value} for sample in family.samples],
     }
     for family in text_string_to_metric_families(sys.stdin.buffer.read().decode())
 ]
