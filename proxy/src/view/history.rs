@@ -1,12 +1,16 @@
 //! Folds events into workloads, sessions and exchanges, and forgets the oldest past a bound.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::record::{Identity, Record};
+use super::summary::{Coverage, Summary};
 use crate::session::Totals;
 
 /// What the events so far add up to. They may begin anywhere, have gaps, and span several runs.
+/// A clone shares the records.
+#[derive(Clone)]
 pub(crate) struct History {
     bounds: Bounds,
     /// By run and id.
@@ -17,8 +21,9 @@ pub(crate) struct History {
     exchanges: BTreeMap<ExchangeKey, Exchange>,
     /// By run and number.
     open: HashMap<(String, u64), ExchangeKey>,
+    ended: HashSet<(String, u64)>,
     /// Sessions whose ended exchanges are worth keeping, by id.
-    is_wanted: Box<dyn Fn(&str) -> bool + Send>,
+    is_wanted: Rc<dyn Fn(&str) -> bool>,
     bytes: usize,
     /// Counts events, and so gives keys their order.
     clock: u64,
@@ -34,18 +39,17 @@ pub(crate) struct Bounds {
     pub(crate) bytes: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Workload {
-    pub(crate) run: String,
     pub(crate) identity: Identity,
-    pub(crate) is_detached: bool,
     /// Exchanges in flight.
     pub(crate) open: usize,
+    pub(crate) coverage: Coverage,
     pub(crate) totals: Totals,
     touched: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Session {
     pub(crate) key: SessionKey,
     pub(crate) run: String,
@@ -58,16 +62,18 @@ pub(crate) struct Session {
     pub(crate) totals: Totals,
     /// Why it left Weir's store.
     pub(crate) ended: Option<String>,
+    /// Its totals began as Weir's own at this time, so they have all that came before.
+    recalled: Option<SystemTime>,
     exchanges: BTreeSet<ExchangeKey>,
     touched: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Exchange {
     pub(crate) key: ExchangeKey,
     pub(crate) session: SessionKey,
     /// Its `request` while it is open, and then its `response`.
-    pub(crate) record: Record,
+    pub(crate) record: Rc<Record>,
 }
 
 /// Names a session whatever it is renamed to, unless it is merged into another.
@@ -86,7 +92,8 @@ impl History {
             names: HashMap::new(),
             exchanges: BTreeMap::new(),
             open: HashMap::new(),
-            is_wanted: Box::new(|_| true),
+            ended: HashSet::new(),
+            is_wanted: Rc::new(|_| true),
             bytes: 0,
             clock: 0,
             forgotten_sessions: 0,
@@ -95,8 +102,8 @@ impl History {
 
     /// Spends the bound on the sessions with these ids. Others only have totals.
     #[must_use]
-    pub(crate) fn only(mut self, is_wanted: impl Fn(&str) -> bool + Send + 'static) -> Self {
-        self.is_wanted = Box::new(is_wanted);
+    pub(crate) fn only(mut self, is_wanted: impl Fn(&str) -> bool + 'static) -> Self {
+        self.is_wanted = Rc::new(is_wanted);
         self
     }
 
@@ -107,12 +114,30 @@ impl History {
         self.clock += 1;
         let workload = self.workload_of(&record);
         match record.kind.as_str() {
-            "attached" => workload.is_detached = false,
-            "detached" => workload.is_detached = true,
+            "uncovered" => workload.coverage.uncovered += 1,
+            "connection" => workload.coverage.count(&record.outcome),
             "request" | "response" => self.add_exchange(record),
             "session_renamed" => self.rename(&record),
             "session_ended" => self.end(record),
             _ => {}
+        }
+        self.trim();
+    }
+
+    /// Adds a session that a running Weir holds. Its feed may then replay any of the same events.
+    pub(crate) fn recall(&mut self, summary: Summary, responses: Vec<Record>) {
+        self.clock += 1;
+        let session = self.session_of(&Record {
+            run: summary.run.clone(),
+            workload: summary.workload,
+            session: summary.id.clone(),
+            ..Record::default()
+        });
+        session.span(summary.started, summary.last_active);
+        (session.totals, session.recalled) = (summary.totals, summary.last_active);
+        for mut response in responses {
+            (response.run, response.session) = (summary.run.clone(), summary.id.clone());
+            self.add(response);
         }
         self.trim();
     }
@@ -133,6 +158,10 @@ impl History {
     /// In the order in which they were first seen.
     pub(crate) fn exchanges(&self) -> impl DoubleEndedIterator<Item = &Exchange> {
         self.exchanges.values()
+    }
+
+    pub(crate) fn exchange(&self, key: ExchangeKey) -> Option<&Exchange> {
+        self.exchanges.get(&key)
     }
 
     pub(crate) fn exchanges_of<'a>(
@@ -157,6 +186,9 @@ impl History {
             return;
         };
         let name = (record.run.clone(), number);
+        if self.ended.contains(&name) {
+            return;
+        }
         // The response may be in another session than its request was.
         let earlier = self.open.get(&name).copied();
         let left = earlier.and_then(|key| self.remove_exchange(key));
@@ -175,17 +207,21 @@ impl History {
         session.ended = None;
         match is_open {
             true => session.open += 1,
+            false if session.has_counted(record.time) => {}
             false => count(&mut session.totals, &record),
         }
         if is_kept {
             session.exchanges.insert(key);
             let session = session.key;
-            self.open.extend(is_open.then_some((name, key)));
+            match is_open {
+                true => self.open.extend([(name, key)]),
+                false => self.ended.extend([name]),
+            }
             self.bytes += weight(&record);
             let exchange = Exchange {
                 key,
                 session,
-                record,
+                record: Rc::new(record),
             };
             self.exchanges.insert(key, exchange);
         }
@@ -214,7 +250,9 @@ impl History {
         };
         heir.span(session.started, session.last_active);
         heir.open += session.open;
-        heir.totals.absorb(&session.totals);
+        if !heir.has_counted(session.last_active) {
+            heir.totals.absorb(&session.totals);
+        }
         heir.touched = self.clock;
         for moved in session.exchanges {
             heir.exchanges.insert(moved);
@@ -226,6 +264,10 @@ impl History {
 
     fn end(&mut self, record: Record) {
         let session = self.session_of(&record);
+        // That was the end of an earlier session with the same id.
+        if session.has_counted(record.time) {
+            return;
+        }
         session.ended = record.reason;
         // Weir has also counted the calls from before these events begin, and those in their gaps.
         if record.totals.calls > session.totals.calls {
@@ -236,7 +278,6 @@ impl History {
     fn workload_of(&mut self, record: &Record) -> &mut Workload {
         let key = (record.run.clone(), record.workload.id.clone());
         let workload = self.workloads.entry(key).or_insert_with(|| Workload {
-            run: record.run.clone(),
             identity: record.workload.clone(),
             ..Workload::default()
         });
@@ -257,6 +298,7 @@ impl History {
             open: 0,
             totals: Totals::default(),
             ended: None,
+            recalled: None,
             exchanges: BTreeSet::new(),
             touched: 0,
         });
@@ -301,9 +343,11 @@ impl History {
             session.exchanges.remove(&key);
             session.open -= usize::from(is_open);
         }
+        let name = (record.run.clone(), record.exchange?);
+        self.ended.remove(&name);
         if is_open {
-            self.open.remove(&(record.run.clone(), record.exchange?));
-            let workload = self.workloads.entry((record.run, record.workload.id));
+            self.open.remove(&name);
+            let workload = self.workloads.entry((name.0, record.workload.id.clone()));
             workload.and_modify(|it| it.open = it.open.saturating_sub(1));
         }
         Some(exchange.session)
@@ -321,6 +365,10 @@ impl History {
 }
 
 impl Session {
+    fn has_counted(&self, time: Option<SystemTime>) -> bool {
+        time.is_some() && time <= self.recalled
+    }
+
     fn span(&mut self, from: Option<SystemTime>, to: Option<SystemTime>) {
         self.started = self.started.into_iter().chain(from).min();
         self.last_active = self.last_active.max(to);

@@ -17,4 +17,4 @@ pub(crate) use describe::{Description, Style, brief, label, words};
 pub(crate) use history::{Bounds, Exchange, ExchangeKey, History, Session, SessionKey, Workload};
 pub(crate) use record::{Identity, Record, ToolCall};
 pub(crate) use source::Source;
-pub(crate) use summary::{Page, Summary};
+pub(crate) use summary::{Page, Report, Summary};

@@ -89,12 +89,12 @@ impl Record {
 }
 
 /// Which workload.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Identity {
     pub(crate) id: String,
     pub(crate) name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    container: Option<String>,
+    pub(crate) container: Option<String>,
 }
 
 #[derive(Debug, Default)]

@@ -1,4 +1,4 @@
-//! A session without its exchanges, as the admin API gives it or as a log adds up to it.
+//! A session without its exchanges, or a workload, as the admin API gives it or as a log adds up to it.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -8,7 +8,9 @@ use serde::de::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::lenient::{Lenient, Maybe, object};
-use super::{Identity, Record, Session};
+use super::{Identity, Record, Session, Workload};
+use crate::cli::client::{Address, encode};
+use crate::error::Error;
 use crate::session::{Totals, Usage};
 
 #[derive(Debug, Default)]
@@ -26,8 +28,6 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub(crate) fn of(session: &Session) -> Self {
-        let mut totals = Totals::default();
-        totals.absorb(&session.totals);
         Self {
             id: session.id.clone(),
             run: session.run.clone(),
@@ -35,12 +35,20 @@ impl Summary {
             started: session.started,
             last_active: session.last_active,
             open: (session.id != session.workload.id).then_some(session.open as u64),
-            totals,
+            totals: session.totals.clone(),
         }
     }
 
     pub(crate) fn is_open(&self) -> bool {
         self.open > Some(0)
+    }
+
+    /// The responses of it that a running Weir keeps, oldest first.
+    pub(crate) async fn events(&self, address: &Address) -> Result<Vec<Record>, Error> {
+        let (id, workload) = (encode(&self.id), encode(&self.workload.id));
+        let path = format!("/v1/sessions/{id}?workload={workload}&");
+        let events = Page::all(address, &path).await?.events;
+        Ok(events.into_iter().map(|event| event.0).collect())
     }
 
     /// Whether it has the calls that fit no user.
@@ -74,13 +82,87 @@ impl Summary {
     }
 }
 
-/// One page of `/v1/sessions`, or of a session's `events`.
+/// A workload, and what it has done.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Report {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) coverage: Coverage,
+    pub(crate) totals: Totals,
+}
+
+impl Report {
+    pub(crate) fn identity(&self) -> Identity {
+        let (id, name) = (self.id.clone(), self.name.clone());
+        Identity {
+            id,
+            name,
+            container: None,
+        }
+    }
+
+    /// Adds one run of the workload, of which a log may have several.
+    pub(crate) fn absorb(&mut self, run: &Workload) {
+        let (sum, more) = (&mut self.coverage, run.coverage);
+        sum.parsed += more.parsed;
+        sum.tunnelled += more.tunnelled;
+        sum.refused += more.refused;
+        sum.failed += more.failed;
+        sum.uncovered += more.uncovered;
+        self.totals.absorb(&run.totals);
+    }
+}
+
+/// Counts of ended connections by their outcome, and of `uncovered` events.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Coverage {
+    pub(crate) parsed: u64,
+    pub(crate) tunnelled: u64,
+    pub(crate) refused: u64,
+    pub(crate) failed: u64,
+    pub(crate) uncovered: u64,
+}
+
+impl Coverage {
+    pub(super) fn count(&mut self, outcome: &str) {
+        match outcome {
+            "http" => self.parsed += 1,
+            "tunnel" => self.tunnelled += 1,
+            "refused" => self.refused += 1,
+            "failed" => self.failed += 1,
+            _ => {}
+        }
+    }
+}
+
+/// One page of `/v1/sessions` or `/v1/workloads`, or of a session's `events`.
 #[derive(Debug, Default)]
 pub(crate) struct Page {
     pub(crate) sessions: Vec<Summary>,
+    pub(crate) workloads: Vec<Report>,
     pub(crate) events: Vec<Event>,
     pub(crate) next: Option<String>,
 }
+
+impl Page {
+    /// All the pages of a list, as one. `path` is ready for another parameter.
+    pub(crate) async fn all(address: &Address, path: &str) -> Result<Self, Error> {
+        let path = format!("{path}limit={PAGE}");
+        let mut all: Self = address.json(&path).await?;
+        while let Some(next) = all.next.take() {
+            let path = format!("{path}&after={}", encode(&next));
+            let page: Self = address.json(&path).await?;
+            all.sessions.extend(page.sessions);
+            all.workloads.extend(page.workloads);
+            all.events.extend(page.events);
+            all.next = page.next;
+        }
+        Ok(all)
+    }
+}
+
+/// The most that Weir gives at once.
+const PAGE: usize = 1000;
 
 impl<'de> Deserialize<'de> for Page {
     fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
@@ -99,7 +181,9 @@ impl Lenient for Event {
 }
 
 object! { Summary { id, workload, started, last_active, open, totals } }
-object! { Page { sessions, events, next } }
+object! { Report { id, name, coverage, totals } }
+object! { Coverage { parsed, tunnelled, refused, failed, uncovered } }
+object! { Page { sessions, workloads, events, next } }
 
 #[derive(Serialize)]
 struct Shape<'a> {

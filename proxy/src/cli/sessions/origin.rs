@@ -1,9 +1,10 @@
 //! Gets sessions from a running Weir or from a log, in the same form.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use super::choice::fit;
-use crate::cli::client::{Address, encode};
+use crate::cli::client::Address;
 use crate::cli::printer::warn;
 use crate::error::Error;
 use crate::output::Filter;
@@ -41,7 +42,7 @@ impl Origin {
 
     pub(super) async fn sessions(&self) -> Result<Vec<Summary>, Error> {
         Ok(match self {
-            Self::Live(address) => pages(address, "/v1/sessions?").await?.sessions,
+            Self::Live(address) => Page::all(address, "/v1/sessions?").await?.sessions,
             Self::Log(history) => history.sessions().map(Summary::of).collect(),
         })
     }
@@ -49,12 +50,7 @@ impl Origin {
     /// The session's responses as they came. A log adds the requests that had none.
     pub(super) async fn events(self, session: &Summary) -> Result<Vec<Record>, Error> {
         match self {
-            Self::Live(address) => {
-                let (id, workload) = (encode(&session.id), encode(&session.workload.id));
-                let path = format!("/v1/sessions/{id}?workload={workload}&");
-                let events = pages(&address, &path).await?.events;
-                Ok(events.into_iter().map(|event| event.0).collect())
-            }
+            Self::Live(address) => session.events(&address).await,
             Self::Log(history) => {
                 let is_it = |it: &&Session| {
                     (&it.run, &it.workload.id, &it.id)
@@ -63,7 +59,7 @@ impl Origin {
                 let key = history.sessions().find(is_it).map(|it| it.key);
                 let exchanges = history.into_exchanges();
                 let its = exchanges.filter(|exchange| Some(exchange.session) == key);
-                let mut events: Vec<_> = its.map(|exchange| exchange.record).collect();
+                let mut events: Vec<_> = its.filter_map(|it| Rc::into_inner(it.record)).collect();
                 events.sort_by_key(|event| event.time);
                 Ok(events)
             }
@@ -71,22 +67,6 @@ impl Origin {
     }
 }
 
-/// All the pages of a list, as one. `path` is ready for another parameter.
-async fn pages(address: &Address, path: &str) -> Result<Page, Error> {
-    let path = format!("{path}limit={PAGE}");
-    let mut all: Page = address.json(&path).await?;
-    while let Some(next) = all.next.take() {
-        let path = format!("{path}&after={}", encode(&next));
-        let page: Page = address.json(&path).await?;
-        all.sessions.extend(page.sessions);
-        all.events.extend(page.events);
-        all.next = page.next;
-    }
-    Ok(all)
-}
-
-/// The most that Weir gives at once.
-const PAGE: usize = 1000;
 const BOUNDS: Bounds = Bounds {
     sessions: 100_000,
     bytes: 256 << 20,

@@ -117,7 +117,11 @@ fn show(events: Vec<Record>, width: Option<usize>) -> (String, String) {
     let mut history = History::new(ROOMY);
     events.into_iter().for_each(|event| history.add(event));
     let sessions = Vec::from_iter(history.sessions().map(Summary::of));
-    let events = Vec::from_iter(history.into_exchanges().map(|it| it.record));
+    let events = Vec::from_iter(
+        history
+            .into_exchanges()
+            .filter_map(|it| std::rc::Rc::into_inner(it.record)),
+    );
     let (look, mut table, mut timeline) = (
         Look {
             colour: false,
