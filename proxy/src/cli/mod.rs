@@ -18,6 +18,7 @@ mod reload;
 mod run;
 mod sessions;
 mod signals;
+mod top;
 mod watch;
 
 use std::process::ExitCode;
@@ -49,6 +50,7 @@ enum Command {
     Ca(ca::Ca),
     Sessions(sessions::Sessions),
     Watch(watch::Watch),
+    Top(top::Top),
     Completions(completions::Completions),
 }
 
@@ -71,6 +73,7 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
         Command::Ca(ca) => ca.execute(),
         Command::Sessions(sessions) => sessions.execute(),
         Command::Watch(watch) => watch.execute(),
+        Command::Top(top) => top.execute(),
         Command::Completions(completions) => completions.execute(),
     };
     let code = result.unwrap_or_else(|error| {
@@ -86,6 +89,7 @@ Examples:
   sudo weir run --container my-agent     Watch a running container
   sudo weir exec -- python agent.py      Run a command and watch it
   sudo weir sessions                     List the sessions that it has seen
+  sudo weir top                          See them live, on the whole terminal
   sudo weir doctor                       Check that this machine can capture
   weir check weir.yaml                   Check a config file
   sudo weir ca > weir-ca.pem             Save the certificate that clients must trust";

@@ -8,4 +8,5 @@ mod metrics;
 mod otlp;
 mod reload;
 mod saved;
+mod top;
 mod watching;
