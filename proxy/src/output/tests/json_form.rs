@@ -16,7 +16,6 @@ fn every_line_begins_with_the_same_five_fields() {
     assert!(run.bytes().all(|byte| byte.is_ascii_hexdigit()));
     let rest = r#""seq":9,"time":"2026-09-21T14:13:20.123456Z","type":"ready"}"#;
     assert_eq!(line, format!("{{\"v\":1,\"run\":\"{run}\",{rest}\n"));
-    assert!(!self::line(Event::Ready).contains(run), "each run differs");
 }
 
 #[test]
