@@ -52,6 +52,7 @@ pub(crate) struct Record {
     pub(crate) totals: Totals,
     pub(crate) sessions_evicted: u64,
     pub(crate) count: Option<u64>,
+    pub(crate) needs_restart: Vec<String>,
 }
 
 impl Record {
@@ -178,7 +179,7 @@ object!(Record {
     direction, source, destination, outcome, help, sni, intercepted, bytes_sent, bytes_received,
     exchange, session, attribution, http, protocol, mcp, a2a, inference,
     uninspected, first_byte = "first_byte_ms", duration = "duration_ms", end, verdicts,
-    from, to, totals, sessions_evicted, count,
+    from, to, totals, sessions_evicted, count, needs_restart,
 });
 object! { Identity { id, name, container } }
 object! { Http { method, host, path, status } }

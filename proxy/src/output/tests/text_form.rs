@@ -166,6 +166,26 @@ fn an_early_end_and_verdicts_are_shown() {
 }
 
 #[test]
+fn a_reload_says_what_is_left_to_do() {
+    for (fields, end) in [
+        (
+            r#""outcome":"applied","needs_restart":["log","admin"]"#,
+            "  needs a restart: log, admin\n",
+        ),
+        (
+            r#""outcome":"rejected","reason":"a slip","help":"mend it""#,
+            "  help: mend it\n",
+        ),
+    ] {
+        let record = Record::parse(&format!(r#"{{"type":"reload",{fields}}}"#)).unwrap();
+        let mut line = Vec::new();
+        Text::new(false).render(&record, &mut line);
+        let line = String::from_utf8(line).unwrap();
+        assert!(line.ends_with(end), "{line}");
+    }
+}
+
+#[test]
 fn traffic_cannot_forge_a_line_or_drive_the_terminal() {
     let hostile = "a\r\n\x1b[2J\x7f\u{9b}\u{202e}\u{2066}\u{2028}é";
     let call = call(Some(Protocol::Mcp(Mcp {

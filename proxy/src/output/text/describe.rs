@@ -10,8 +10,8 @@ impl<'a> Row<'a> {
         let notice = |text, style| Self::notice(record, &record.kind, text, style);
         match record.kind.as_str() {
             "ready" | "attached" => notice(reason, Style::Good),
-            "reload" if record.outcome == "applied" => notice("applied", Style::Good),
-            "uncovered" | "reload" => notice(reason, Style::Warning),
+            "uncovered" => notice(reason, Style::Warning),
+            "reload" => Self::reload(record),
             "dropped" => {
                 let events = plural(record.count.unwrap_or_default(), "event");
                 let lost = format!("{events} that the log could not take");
@@ -67,6 +67,20 @@ impl<'a> Row<'a> {
         }
     }
 
+    fn reload(record: &'a Record) -> Self {
+        let style = match record.outcome.as_str() {
+            "applied" => Style::Good,
+            _ => Style::Warning,
+        };
+        let text = record.reason.as_ref().unwrap_or(&record.outcome);
+        let mut row = Self::notice(record, &record.kind, text, style);
+        let keys = Some(record.needs_restart.join(", ")).filter(|keys| !keys.is_empty());
+        let waiting = keys.map(|keys| format!("needs a restart: {keys}"));
+        row.note(waiting, Style::Warning);
+        row.help(record);
+        row
+    }
+
     fn totals(record: &'a Record, kind: &'a str) -> Self {
         let totals = &record.totals;
         let counts = [plural(totals.calls, "call"), plural(totals.errors, "error")];
@@ -103,8 +117,7 @@ impl<'a> Row<'a> {
         // One that was applied is the reason.
         let shadows = record.verdicts.iter().filter(|verdict| verdict.shadow);
         row.notes.extend(shadows.map(|verdict| verdict.describe()));
-        let help = record.help.as_ref().map(|help| format!("help: {help}"));
-        row.note(help, Style::Bold);
+        row.help(record);
         row
     }
 
@@ -149,6 +162,11 @@ impl<'a> Row<'a> {
             duration: description.duration,
             ..Self::new(record, mark, &record.protocol)
         }
+    }
+
+    fn help(&mut self, record: &Record) {
+        let help = record.help.as_ref().map(|help| format!("help: {help}"));
+        self.note(help, Style::Bold);
     }
 
     fn content(&mut self, content: Option<&str>) {
