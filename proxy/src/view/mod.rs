@@ -14,7 +14,9 @@ pub(crate) mod tests;
 pub(crate) mod units;
 
 pub(crate) use describe::{Description, Style, brief, label, words};
-pub(crate) use history::{Bounds, Exchange, ExchangeKey, History, Session, SessionKey, Workload};
+pub(crate) use history::{
+    Bounds, Exchange, ExchangeKey, History, Interest, Session, SessionKey, Workload,
+};
 pub(crate) use record::{Identity, Record, ToolCall};
 pub(crate) use source::Source;
 pub(crate) use summary::{Page, Report, Summary};

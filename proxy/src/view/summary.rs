@@ -16,6 +16,8 @@ use crate::session::{Totals, Usage};
 #[derive(Debug, Default)]
 pub(crate) struct Summary {
     pub(crate) id: String,
+    /// As in [`Session`].
+    pub(crate) former: Option<String>,
     /// Empty unless it is from a log.
     pub(crate) run: String,
     pub(crate) workload: Identity,
@@ -30,6 +32,7 @@ impl Summary {
     pub(crate) fn of(session: &Session) -> Self {
         Self {
             id: session.id.clone(),
+            former: session.former.clone(),
             run: session.run.clone(),
             workload: session.workload.clone(),
             started: session.started,

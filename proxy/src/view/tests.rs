@@ -32,7 +32,7 @@ fn what_is_no_event_is_refused() {
 
 #[test]
 fn a_rename_is_followed_and_may_merge_two_sessions() {
-    let mut history = History::new(ROOMY).only(|id| id == "alice");
+    let mut history = History::new(ROOMY).only(named("alice"));
     for turn in [1, 3] {
         let unnamed = format!("weir-turn-{turn}");
         history.add(event("request", turn, &unnamed, json!({})));
@@ -74,7 +74,7 @@ fn totals_outlive_exchanges_and_a_wanted_session_outlives_others() {
         sessions: 16,
         bytes: 64 << 10,
     };
-    let mut history = History::new(bounds).only(|id| id == "wanted");
+    let mut history = History::new(bounds).only(named("wanted"));
     history.add(event("request", 0, "wanted", json!({})));
     (1..=500).for_each(|number| history.add(event("response", number, "wanted", json!({}))));
     (501..1000).for_each(|it| history.add(event("response", it, &it.to_string(), json!({}))));
@@ -85,6 +85,22 @@ fn totals_outlive_exchanges_and_a_wanted_session_outlives_others() {
     assert_eq!(sessions + history.forgotten_sessions(), 500);
     let kept = Vec::from_iter(history.exchanges().filter_map(|it| it.record.exchange));
     assert!(kept.len() < 50 && kept[0] == 0 && kept.ends_with(&[499, 500]));
+}
+
+#[test]
+fn neither_unnamed_turns_nor_similar_ids_cost_the_wanted_session_its_calls() {
+    let bounds = Bounds {
+        bytes: 64 << 10,
+        ..ROOMY
+    };
+    let mut history = History::new(bounds).only(named("user-1"));
+    history.add(event("response", 1, "user-1", json!({})));
+    history.add(event("request", 2, "weir-turn-2", json!({})));
+    for (number, session) in (3..500).zip(["weir-turn-2", "user-12"].iter().cycle()) {
+        history.add(event("response", number, session, json!({})));
+    }
+    assert!(history.exchanges().count() < 50);
+    assert_eq!(history.exchanges().next().unwrap().record.session, "user-1");
 }
 
 #[test]
@@ -127,6 +143,14 @@ pub(crate) fn event(kind: &str, exchange: u64, session: &str, more: Value) -> Re
         event[key] = value.clone();
     }
     Record::parse(&event.to_string()).unwrap()
+}
+
+fn named(wanted: &'static str) -> impl Fn(&str) -> Interest {
+    move |id| match id.strip_prefix(wanted) {
+        Some("") => Interest::Certain,
+        Some(_) => Interest::Possible,
+        None => Interest::Unwanted,
+    }
 }
 
 /// Each session's id, and how many of its exchanges are open, have ended and have failed.

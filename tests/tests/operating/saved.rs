@@ -50,6 +50,20 @@ demo-model: 187 tokens in, 16 out
 }
 
 #[test]
+fn a_renamed_session_is_found_by_its_old_id_and_label() {
+    let rename = LOG.lines().find(|line| line.contains("session_renamed"));
+    let rename: Value = serde_json::from_str(rename.unwrap()).unwrap();
+    let [old, new] = ["from", "to"].map(|key| rename[key].as_str().unwrap());
+    // Another session's id now begins with the old one.
+    let log = LOG.replace(r#""user-1""#, &format!(r#""{old}0""#));
+    let expected = read(&format!("sessions {new}"), &log);
+    assert!(expected.1.contains("\n2 turns, 11 calls"), "{expected:?}");
+    for typed in [old, old.strip_prefix("weir-").unwrap()] {
+        assert_eq!(read(&format!("sessions {typed}"), &log), expected);
+    }
+}
+
+#[test]
 fn the_json_of_a_session_keeps_its_shape() {
     let parse = |arguments| serde_json::from_str::<Value>(&read(arguments, LOG).1).unwrap();
     let mut session = parse("sessions --json conv");

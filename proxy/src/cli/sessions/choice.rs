@@ -30,10 +30,14 @@ pub(super) fn narrow(
 }
 
 pub(super) fn choose(mut sessions: Vec<Summary>, id: &str) -> Result<Summary, Error> {
-    let Some(best) = sessions.iter().filter_map(|it| fit(&it.id, id)).min() else {
+    let rate = |it: &Summary| {
+        let names = it.former.iter().chain([&it.id]);
+        names.filter_map(|name| fit(name, id)).min()
+    };
+    let Some(best) = sessions.iter().filter_map(rate).min() else {
         return Err(miss("there is no session", id, &sessions, |it| &it.id));
     };
-    sessions.retain(|it| fit(&it.id, id) == Some(best));
+    sessions.retain(|it| rate(it) == Some(best));
     if sessions.len() == 1 {
         return Ok(sessions.remove(0));
     }

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::choice::fit;
+use super::choice::{Fit, fit};
 use crate::cli::client::Address;
 use crate::cli::printer::warn;
 use crate::error::Error;
 use crate::output::Filter;
-use crate::view::{Bounds, History, Page, Record, Session, Source, Summary, units};
+use crate::view::{Bounds, History, Interest, Page, Record, Session, Source, Summary, units};
 
 pub(super) enum Origin {
     Live(Address),
@@ -18,9 +18,12 @@ pub(super) enum Origin {
 impl Origin {
     /// Reads a log once through, keeping the exchanges of only those sessions that `id` may mean.
     pub(super) async fn read(path: &Path, id: Option<String>) -> Result<Self, Error> {
-        let is_wanted =
-            move |session: &str| id.as_ref().is_some_and(|id| fit(session, id).is_some());
-        let mut history = History::new(BOUNDS).only(is_wanted);
+        let interest = move |session: &str| match id.as_ref().and_then(|id| fit(session, id)) {
+            None => Interest::Unwanted,
+            Some(Fit::Start) => Interest::Possible,
+            Some(_) => Interest::Certain,
+        };
+        let mut history = History::new(BOUNDS).only(interest);
         let mut source = Source::file(path, Filter::default())?;
         let mut has_gaps = false;
         while let Some(record) = source.next().await? {

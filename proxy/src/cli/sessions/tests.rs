@@ -50,6 +50,15 @@ small: 27 tokens in, 6 out
 }
 
 #[test]
+fn the_calls_of_a_turn_under_way_are_not_put_under_the_one_before() {
+    let (turn, call) = (json!({"attribution": "turn"}), tool("add", None));
+    let responses = (1..).zip([turn.clone(), call.clone(), turn, call]);
+    let events = Vec::from_iter(responses.map(|(at, it)| event("response", at, "s", it)));
+    assert_eq!(tree::Tree::of(&events, false).roots, [0, 2]);
+    assert_eq!(tree::Tree::of(&events, true).roots, [0, 2, 3]);
+}
+
+#[test]
 fn no_text_drives_the_terminal_or_overflows_it() {
     let hostile = "谢\r\n\x1b[2J\u{9b}\u{202e} ".repeat(50);
     let mut call = tool(&hostile, None);

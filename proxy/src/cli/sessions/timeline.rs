@@ -18,7 +18,7 @@ pub(super) fn print(
 ) -> io::Result<()> {
     let mut timeline = Timeline::default();
     timeline.heading(session, events);
-    timeline.calls(&Tree::of(events));
+    timeline.calls(&Tree::of(events, session.is_open()));
     timeline.totals(session, events);
 
     let rows = timeline.lines.iter().filter_map(|line| match line {

@@ -18,7 +18,8 @@ pub(super) struct Node<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub(super) fn of(events: &'a [Record]) -> Self {
+    /// `is_open` says that the session has something under way.
+    pub(super) fn of(events: &'a [Record], is_open: bool) -> Self {
         let node = |record: &'a Record| Node {
             record,
             children: Vec::new(),
@@ -26,6 +27,10 @@ impl<'a> Tree<'a> {
         };
         let mut nodes: Vec<_> = events.iter().map(node).collect();
         nodes.sort_by_key(|node| node.record.exchange);
+
+        // A running Weir does not give a turn that is under way, and the last calls may be its.
+        let lacks_turn = is_open && events.iter().all(|event| event.kind != "request");
+        let last_turn = nodes.iter().rposition(|node| node.record.is_turn());
 
         let (mut roots, mut turns) = (Vec::new(), Vec::new());
         let mut proposers = HashMap::new();
@@ -47,7 +52,9 @@ impl<'a> Tree<'a> {
                     parent.get_or_insert(proposer);
                 }
             }
-            match parent.or_else(|| turn_of(record, &turns, &nodes)) {
+            let is_doubtful = lacks_turn && Some(index) > last_turn;
+            let latest = turns.last().copied().filter(|_| !is_doubtful);
+            match (parent.or_else(|| open_turn(record, &turns, &nodes))).or(latest) {
                 Some(parent) => nodes[parent].children.push(index),
                 None => roots.push(index),
             }
@@ -60,14 +67,14 @@ impl<'a> Tree<'a> {
     }
 }
 
-/// Turns may overlap: it is the latest that was still open, or else the latest.
-fn turn_of(call: &Record, turns: &[usize], nodes: &[Node<'_>]) -> Option<usize> {
+/// Turns may overlap: it is the latest that was still open.
+fn open_turn(call: &Record, turns: &[usize], nodes: &[Node<'_>]) -> Option<usize> {
     let was_open = |turn: &&usize| {
         let turn = nodes[**turn].record;
         turn.kind == "request" || turn.time >= call.started()
     };
     let open = turns.iter().rev().take(MAX_OVERLAP).find(was_open);
-    open.or(turns.last()).copied()
+    open.copied()
 }
 
 /// What ties a tool call to a proposal.

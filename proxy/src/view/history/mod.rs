@@ -1,8 +1,13 @@
 //! Folds events into workloads, sessions and exchanges, and forgets the oldest past a bound.
 
+mod bounds;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::SystemTime;
+
+use bounds::weight;
+pub(crate) use bounds::{Bounds, Interest};
 
 use super::record::{Identity, Record};
 use super::summary::{Coverage, Summary};
@@ -22,21 +27,12 @@ pub(crate) struct History {
     /// By run and number.
     open: HashMap<(String, u64), ExchangeKey>,
     ended: HashSet<(String, u64)>,
-    /// Sessions whose ended exchanges are worth keeping, by id.
-    is_wanted: Rc<dyn Fn(&str) -> bool>,
+    /// In the session with an id.
+    interest: Rc<dyn Fn(&str) -> Interest>,
     bytes: usize,
     /// Counts events, and so gives keys their order.
     clock: u64,
     forgotten_sessions: u64,
-}
-
-/// How much a [`History`] holds. Totals outlive the exchanges that they count.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Bounds {
-    /// Of sessions, and of workloads.
-    pub(crate) sessions: usize,
-    /// Of exchanges.
-    pub(crate) bytes: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +51,8 @@ pub(crate) struct Session {
     pub(crate) run: String,
     pub(crate) workload: Identity,
     pub(crate) id: String,
+    /// An earlier id, if that is the one that was asked for.
+    pub(crate) former: Option<String>,
     pub(crate) started: Option<SystemTime>,
     pub(crate) last_active: Option<SystemTime>,
     /// Exchanges in flight.
@@ -64,6 +62,7 @@ pub(crate) struct Session {
     pub(crate) ended: Option<String>,
     /// Its totals began as Weir's own at this time, so they have all that came before.
     recalled: Option<SystemTime>,
+    interest: Interest,
     exchanges: BTreeSet<ExchangeKey>,
     touched: u64,
 }
@@ -93,17 +92,17 @@ impl History {
             exchanges: BTreeMap::new(),
             open: HashMap::new(),
             ended: HashSet::new(),
-            is_wanted: Rc::new(|_| true),
+            interest: Rc::new(|_| Interest::Possible),
             bytes: 0,
             clock: 0,
             forgotten_sessions: 0,
         }
     }
 
-    /// Spends the bound on the sessions with these ids. Others only have totals.
+    /// Spends the bound on the sessions that have, or once had, an id of interest.
     #[must_use]
-    pub(crate) fn only(mut self, is_wanted: impl Fn(&str) -> bool + 'static) -> Self {
-        self.is_wanted = Rc::new(is_wanted);
+    pub(crate) fn only(mut self, interest: impl Fn(&str) -> Interest + 'static) -> Self {
+        self.interest = Rc::new(interest);
         self
     }
 
@@ -201,8 +200,9 @@ impl History {
             false => count(&mut workload.totals, &record),
         }
         // An unnamed turn may yet be renamed to an id that is wanted.
-        let is_kept = is_open || (self.is_wanted)(&record.session) || self.is_unnamed(&record);
+        let is_unnamed = self.is_unnamed(&record);
         let session = self.session_of(&record);
+        let is_kept = is_open || is_unnamed || session.interest > Interest::Unwanted;
         session.span(record.started(), record.time);
         session.ended = None;
         match is_open {
@@ -243,13 +243,22 @@ impl History {
             return;
         };
         let key = *(self.names.entry(name(record, &record.to))).or_insert(session.key);
+        if (self.interest)(&record.from) == Interest::Certain {
+            session.former = Some(record.from.clone());
+        }
         session.id.clone_from(&record.to);
+        session.interest = match session.former {
+            Some(_) => Interest::Certain,
+            None => (self.interest)(&record.to),
+        };
         let Some(heir) = self.sessions.get_mut(&key) else {
             self.sessions.insert(key, session);
             return;
         };
         heir.span(session.started, session.last_active);
         heir.open += session.open;
+        heir.former = heir.former.take().or(session.former);
+        heir.interest = heir.interest.max(session.interest);
         if !heir.has_counted(session.last_active) {
             heir.totals.absorb(&session.totals);
         }
@@ -293,45 +302,19 @@ impl History {
             run: record.run.clone(),
             workload: record.workload.clone(),
             id: record.session.clone(),
+            former: None,
             started: None,
             last_active: None,
             open: 0,
             totals: Totals::default(),
             ended: None,
             recalled: None,
+            interest: (self.interest)(&record.session),
             exchanges: BTreeSet::new(),
             touched: 0,
         });
         session.touched = self.clock;
         session
-    }
-
-    fn trim(&mut self) {
-        // A good part goes at once, so that the search for it is rare.
-        if self.bytes > self.bounds.bytes {
-            let (open, ended): (Vec<_>, Vec<_>) = self.exchanges().partition(|it| it.is_open());
-            let oldest: Vec<_> = ended.iter().chain(&open).map(|it| it.key).collect();
-            for key in oldest {
-                if self.bytes > self.bounds.bytes / 8 * 7 {
-                    self.remove_exchange(key);
-                }
-            }
-        }
-        if self.sessions.len() > self.bounds.sessions {
-            let rank = |it: &Session| ((self.is_wanted)(&it.id), it.open > 0, it.touched, it.key);
-            let mut idlest: Vec<_> = self.sessions().map(rank).collect();
-            idlest.sort_unstable();
-            for (.., key) in idlest.drain(..idlest.len().div_ceil(8)) {
-                self.remove_session(key);
-                self.forgotten_sessions += 1;
-            }
-        }
-        if self.workloads.len() > self.bounds.sessions {
-            let mut touched: Vec<_> = self.workloads().map(|it| it.touched).collect();
-            let eighth = touched.len() / 8;
-            let oldest = *touched.select_nth_unstable(eighth).1;
-            self.workloads.retain(|_, it| it.touched > oldest);
-        }
     }
 
     /// Returns the session that it was in.
@@ -391,9 +374,4 @@ fn count(totals: &mut Totals, response: &Record) {
         .as_ref()
         .and_then(|it| it.model.as_deref());
     totals.add(response.has_failed(), model, response.usage());
-}
-
-/// Its line, the same again in its fields, and the fields themselves.
-fn weight(record: &Record) -> usize {
-    2 * (record.line.len() + size_of::<Record>())
 }
