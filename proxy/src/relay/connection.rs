@@ -73,7 +73,6 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
     let mut held = false;
     let mut watchdog = Watchdog::default();
     let mut is_http = false;
-    let mut is_unparsed_http = false;
     let passage = loop {
         let start = Opening::new(legs, is_http).read().await;
         let next = match start {
@@ -90,12 +89,12 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
                 link.carried_as(Carried::Http);
                 Box::pin(http2::serve(legs)).await
             }
-            Start::Other
-                if !is_http
-                    && link.settings().pipeline.enforces()
-                    && is_near_http(&legs.client.input()) =>
-            {
-                Next::Refuse(Refusal::Malformed)
+            Start::Other if !is_http && is_near_http(&legs.client.input()) => {
+                link.hides_requests.set(true);
+                match link.settings().pipeline.enforces() {
+                    true => Next::Refuse(Refusal::Malformed),
+                    false => Next::Opaque,
+                }
             }
             Start::Other if !is_http => Next::Opaque,
             Start::Http2 | Start::Other => {
@@ -116,7 +115,7 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
                 break Passage::ClosesOnly;
             }
             Next::Unparsed => {
-                is_unparsed_http = is_http;
+                link.hides_requests.update(|hides| hides || is_http);
                 break Passage::Everything;
             }
             Next::Opaque => match Box::pin(tls::open(legs)).await {
@@ -136,19 +135,23 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
     if is_to_judge && !Box::pin(gate::admit_tunnel(legs)).await {
         return;
     }
-    Box::pin(async {
-        let hidden = hides_turns(legs).then(|| Hidden::new(link.shares.ledger.clone()));
-        tokio::select! {
-            biased;
-            _ = tunnel::carry(legs, passage) => {}
-            // More requests could follow on it, and none would be judged.
-            () = link.worker.enforcing(), if is_unparsed_http => {}
+    Box::pin(carry_unread(legs, passage)).await;
+}
+
+/// Carries the rest of a connection as a tunnel.
+pub(super) async fn carry_unread(legs: &Legs, passage: Passage) {
+    let link = &legs.link;
+    let hidden = hides_turns(legs).then(|| Hidden::new(link.shares.ledger.clone()));
+    tokio::select! {
+        biased;
+        _ = tunnel::carry(legs, passage) => {}
+        () = link.worker.enforcing(), if link.hides_requests.get() => {
+            link.note("a reload brought a plugin that enforces, which could not judge its requests");
         }
-        if let Some(mut hidden) = hidden {
-            hidden.has_spoken = legs.client.received() > 0;
-        }
-    })
-    .await;
+    }
+    if let Some(mut hidden) = hidden {
+        hidden.has_spoken = legs.client.received() > 0;
+    }
 }
 
 /// Whether a tunnel may bring the workload a user's words, and is not just a connection closing.

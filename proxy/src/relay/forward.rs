@@ -24,7 +24,7 @@ use super::http1::{self, Next, Refusal};
 use super::link::{HeadMemory, Legs, Link};
 use super::sniff::{Sniffed, Sniffer};
 use super::tls::{self, Opened};
-use super::tunnel::{self, Passage};
+use super::tunnel::Passage;
 use super::watchdog::Watchdog;
 use super::wire::{Ending, Wire};
 use super::{connection, dial, gate};
@@ -111,7 +111,7 @@ impl Forwarder {
             Then::Upgrade => match Box::pin(tls::open(&legs)).await {
                 Opened::Inside => {}
                 Opened::Untouched => {
-                    Box::pin(tunnel::carry(&legs, Passage::Everything)).await;
+                    Box::pin(connection::carry_unread(&legs, Passage::Everything)).await;
                     return;
                 }
                 Opened::Failed => return,

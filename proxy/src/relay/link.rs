@@ -31,6 +31,8 @@ pub(super) struct Link {
     pub(super) tunnels: RefCell<Vec<Tunnel>>,
     /// Set once upstream has proved a name.
     pub(super) names: RefCell<Option<Arc<Names>>>,
+    /// It carries requests that Weir does not follow, as no enforcer would have let it.
+    pub(super) hides_requests: Cell<bool>,
     serial: u64,
     _place: Lease,
     /// Its sessions last for as long as this does.
@@ -51,6 +53,7 @@ impl Link {
             asked: None,
             tunnels: RefCell::default(),
             names: RefCell::default(),
+            hides_requests: Cell::new(false),
             serial,
             _place: admitted.place,
         };

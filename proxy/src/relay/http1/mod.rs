@@ -236,11 +236,12 @@ async fn read_response<'a>(
     let is_upgrade = status == StatusCode::SWITCHING_PROTOCOLS
         || (method == Method::CONNECT && status.is_success());
     let pipeline = &transit.settings().pipeline;
-    let is_h2c = || pipeline.enforces() && lists(&headers, UPGRADE, "h2c");
-    if is_upgrade && (!state.may_switch.get() || is_h2c()) {
+    let is_h2c = is_upgrade && lists(&headers, UPGRADE, "h2c");
+    if (is_upgrade && !state.may_switch.get()) || (is_h2c && pipeline.enforces()) {
         link.note("upstream switched to a protocol that it was not offered");
         return Err(Stop::Broken);
     }
+    link.hides_requests.update(|hides| hides || is_h2c);
     state.may_outlive_denial.update(|may| may && !is_upgrade);
     state
         .response

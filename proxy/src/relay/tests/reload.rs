@@ -130,6 +130,48 @@ async fn an_enforcer_ends_http_that_is_no_longer_followed_but_no_other_tunnel() 
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn an_enforcer_ends_a_connection_whose_first_request_was_not_followed() {
+    let rig = Rig::new();
+    let (mut client, mut server) = rig.connect().await;
+    client.pass(&mut server, " GET / HTTP/1.1\r\n\r\n").await;
+    server.pass(&mut client, OK).await;
+
+    enforce(&rig);
+    expect_ended_by_reload(&rig, &mut server).await;
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn an_enforcer_ends_an_upgrade_to_h2c_but_no_websocket() {
+    let upgrade = |to| format!("Connection: Upgrade\r\nUpgrade: {to}\r\n\r\n");
+    for origin in ["", "http://h"] {
+        let rig = Rig::new();
+        let open = async |to| {
+            let request = |origin| format!("GET {origin}/ HTTP/1.1\r\nHost: h\r\n{}", upgrade(to));
+            let (mut client, mut server) = if origin.is_empty() {
+                let (mut client, server) = rig.connect().await;
+                client.send(request(origin)).await;
+                (client, server)
+            } else {
+                let mut client = rig.proxy_client(&[("h", &[rig.destination()])]);
+                client.send(request(origin)).await;
+                (client, rig.accept().await)
+            };
+            server.expect(request("")).await;
+            let switch = format!("HTTP/1.1 101 Switching Protocols\r\n{}", upgrade(to));
+            server.pass(&mut client, switch).await;
+            client.pass(&mut server, "\0").await;
+            (client, server)
+        };
+        let (_client, mut server) = open("h2c").await;
+        let (mut other, mut its_server) = open("websocket").await;
+
+        enforce(&rig);
+        expect_ended_by_reload(&rig, &mut server).await;
+        other.pass(&mut its_server, "more").await;
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn stopping_logs_an_exchange_that_waits_for_a_replaced_plugin() {
     let pipeline = Warden::allowing_tunnels().pipeline(Mode::Observe);
     let rig = Rig::with(pipeline, Limits::default());
@@ -157,6 +199,15 @@ async fn a_lower_limit_on_memory_applies_to_a_workload_that_is_known() {
 
 pub(super) fn enforce(rig: &Rig) {
     rig.reload(|settings| settings.pipeline = Arc::new(Warden::default().pipeline(Mode::Enforce)));
+}
+
+async fn expect_ended_by_reload(rig: &Rig, server: &mut Peer) {
+    settle().await;
+    let [closed] = &rig.events("connection")[..] else {
+        panic!("one connection is to end");
+    };
+    assert!(closed["reason"].as_str().unwrap().contains("reload"));
+    server.expect_end(Reset).await;
 }
 
 /// A call that the warden denies.
