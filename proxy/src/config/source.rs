@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use memchr::memmem;
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 
 use crate::error::Error;
@@ -62,12 +63,19 @@ impl Source {
             Some((before, _)) => format!("{before}, but found another value"),
             None => message.to_owned(),
         };
-        let (text, path) = (String::from_utf8_lossy(&self.bytes), self.path.display());
-        let path = path.to_string();
-        let is_secret = |word: &str| {
+        let path = self.path.to_string_lossy();
+        let directory = self.path.with_file_name("");
+        let directory = directory.to_string_lossy();
+        // By any stretch of it, since a message may have joined a value to a path or to an escape.
+        let is_quoted = |word: &str| {
+            let mut stretches = word.as_bytes().windows(SHORTEST_SECRET);
+            stretches.any(|stretch| memmem::find(&self.bytes, stretch).is_some())
+        };
+        let is_secret = |whole: &str| {
+            let word = whole.strip_prefix(&*directory).unwrap_or(whole);
             let is_name = word.len() <= LONGEST_NAME
                 && (word.bytes()).all(|byte| matches!(byte, b'a'..=b'z' | b'_' | b'.'));
-            word.len() >= SHORTEST_SECRET && !is_name && text.contains(word) && word != path
+            !is_name && whole != path && is_quoted(word)
         };
         let is_break = |character: char| character.is_whitespace() || BREAKS.contains(character);
         let pieces = message.split_inclusive(is_break).flat_map(|piece| {
@@ -120,6 +128,28 @@ mod tests {
             concealed("timeouts: {idle: opensesame}"),
             "weir.yaml, line 1: `idle` takes a time, but found another value"
         );
+    }
+
+    #[test]
+    fn a_secret_is_not_quoted_as_part_of_a_longer_word() {
+        let conceal = |text: &str| {
+            let (path, bytes) = ("/nowhere/weir.yaml".into(), text.into());
+            let source = Source { path, bytes };
+            let config = Config::of(&source).unwrap();
+            let made = config.pipeline(&Registry::new(), false);
+            let error = made.and_then(|_| crate::tls::check(&config.tls)).err();
+            source.conceal(error.unwrap().problem())
+        };
+        for text in [
+            "tls: {upstream_ca: [sk-4fT9x_Qz7]}",
+            "tls: {ca: {certificate: sk-4fT9x_Qz7, key: sk-4fT9x_Qz7}}",
+            "plugins:\n- |\n  a\n  sk-4fT9x_Qz7",
+        ] {
+            let message = conceal(text);
+            assert!(!message.contains("4fT9x"), "{message}");
+        }
+        let message = conceal("tls: {upstream_ca: [roots.pem]}");
+        assert!(message.contains("/nowhere/roots.pem"), "{message}");
     }
 
     #[test]
