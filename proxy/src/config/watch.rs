@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
+use tokio::time::Instant;
 
 use super::source::{Source, unreadable};
 use crate::error::Error;
@@ -23,6 +24,8 @@ pub(crate) struct Watch {
     /// What was last given out, and what the last look found.
     reported: Sight,
     latest: Sight,
+    /// When the looks began to find that.
+    since: Instant,
     /// The file is to be given out even if it has not changed.
     is_asked_for: bool,
     /// There has been a config that a blank file would undo.
@@ -44,6 +47,7 @@ impl Watch {
             is_file,
             reported: Sight::Whole(first.clone()),
             latest: Sight::Whole(first.clone()),
+            since: Instant::now(),
             has_had_text: !first.is_blank(),
             first,
             is_asked_for: false,
@@ -65,9 +69,11 @@ impl Watch {
     pub(crate) fn look(&mut self) -> Option<Result<Source, Error>> {
         let sight = self.sight();
         if std::mem::replace(&mut self.latest, sight) != self.latest {
+            self.since = Instant::now();
             return None;
         }
-        let is_news = self.latest != self.reported && self.latest != Sight::BeingWritten;
+        let may_end_soon = self.latest == Sight::BeingWritten && self.since.elapsed() < LONG_WRITE;
+        let is_news = self.latest != self.reported && !may_end_soon;
         if !std::mem::take(&mut self.is_asked_for) && !is_news {
             return None;
         }
@@ -98,9 +104,9 @@ impl Watch {
         let read = Source::read_again(path);
         // Afterwards, so that it knows of every write that the read can have seen.
         let is_open = (self.writers.as_mut()).is_some_and(|writers| writers.is_open(path));
-        match read {
-            Ok(_) if is_open => Sight::BeingWritten,
-            Ok(source) => Sight::Whole(source),
+        match read.map(Sight::Whole) {
+            Ok(sight) if is_open && sight != self.reported => Sight::BeingWritten,
+            Ok(sight) => sight,
             Err(error) => Sight::Unreadable(error.to_string()),
         }
     }
@@ -192,6 +198,8 @@ const MAX_READS: usize = 256;
 
 /// Longer than an editor leaves a file absent or empty, and shorter than a person waits.
 const POLL: Duration = Duration::from_millis(500);
+/// After this, whoever has changed the file is told why nothing happens.
+const LONG_WRITE: Duration = Duration::from_secs(10);
 /// Whoever sends a signal has, as a rule, finished writing.
 const ASKED: Duration = Duration::from_millis(50);
 
@@ -289,6 +297,24 @@ mod tests {
             drop(file);
             assert_news(&mut watch, "half, and the rest");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_that_waits_long_for_its_writer_is_reported_once() {
+        let (_directory, path, mut watch) = watched();
+        let mut file = File::create(&path).unwrap();
+        for (text, expected) in [
+            ("first", ""),
+            (", more", ": it is being written"),
+            ("!", ""),
+        ] {
+            file.write_all(text.as_bytes()).unwrap();
+            assert_eq!(news(&mut watch), "");
+            tokio::time::advance(LONG_WRITE).await;
+            assert_eq!(news(&mut watch), expected);
+        }
+        drop(file);
+        assert_news(&mut watch, "first, more!");
     }
 
     #[test]
