@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use prometheus_client::metrics::histogram::Histogram;
-
+use super::histogram::Histogram;
 use super::names::Names;
 use crate::session::{
     Call, Carried, End, Event, Mcp, Outcome, Protocol, Reloaded, Ruling, Usage, Workload,
@@ -62,9 +61,9 @@ impl Counts {
         let exchanges = self.protocols.entry(protocol).or_default();
         exchanges.ends.count(outcome.end.as_str());
         exchanges.errors += u64::from(has_failed(call, outcome));
-        exchanges.duration.observe(outcome.duration.as_secs_f64());
+        exchanges.duration.observe(outcome.duration);
         if let Some(first_frame) = outcome.first_frame {
-            exchanges.first_frame.observe(first_frame.as_secs_f64());
+            exchanges.first_frame.observe(first_frame);
         }
 
         let workload = &call.peers.workload;
@@ -73,7 +72,8 @@ impl Counts {
             Some(Protocol::Mcp(mcp)) => self.count_tools(mcp, workload),
             Some(Protocol::Inference(inference)) => {
                 if let Some(usage) = inference.usage.filter(is_credible) {
-                    let total = self.models.entry(inference.model(), workload);
+                    let model = inference.model().filter(|model| !model.is_empty());
+                    let total = self.models.entry(model, workload);
                     *total = total.plus(usage);
                 }
             }
@@ -87,7 +87,7 @@ impl Counts {
             false => &mcp.batch,
         };
         for call in calls.iter().filter(|call| call.tool.is_some()) {
-            let tool = self.tools.entry(call.tool(), workload);
+            let tool = (self.tools).entry(call.tool().filter(|tool| !tool.is_empty()), workload);
             tool.calls += 1;
             tool.errors += u64::from(call.error.is_some() || call.is_error == Some(true));
         }
@@ -134,8 +134,8 @@ impl Default for Exchanges {
         Self {
             ends: Tally::of(ENDS.map(End::as_str)),
             errors: 0,
-            duration: Histogram::new(BUCKETS),
-            first_frame: Histogram::new(BUCKETS),
+            duration: Histogram::default(),
+            first_frame: Histogram::default(),
         }
     }
 }
@@ -188,9 +188,4 @@ const OUTCOMES: [Carried; 4] = [
     Carried::Tunnel,
     Carried::Refused,
     Carried::Failed,
-];
-
-/// In seconds, from a local tool's call to a model's long thought.
-const BUCKETS: [f64; 16] = [
-    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0,
 ];

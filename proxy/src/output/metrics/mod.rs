@@ -3,6 +3,7 @@
 //! Counters are made from events. All else is gathered when a scrape asks for it.
 
 mod counts;
+mod histogram;
 mod names;
 mod page;
 mod server;

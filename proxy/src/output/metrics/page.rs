@@ -9,10 +9,10 @@ use prometheus_client::encoding::{
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::counts::Counts;
+use super::histogram::Histogram;
 use crate::load::Load;
 use crate::output::{FeedCounts, otlp};
 use crate::session::Usage;
@@ -58,13 +58,13 @@ impl Page {
             "exchange_duration_seconds",
             "Time from a request's head to the end of its exchange.",
             ["protocol"],
-            protocols().map(|(protocol, of)| ([protocol], of.duration.clone())),
+            protocols().map(|(protocol, of)| ([protocol], of.duration)),
         )?;
         out.histogram(
             "time_to_first_frame_seconds",
             "Time from a request's head to the first SSE event of its response.",
             ["protocol"],
-            protocols().map(|(protocol, of)| ([protocol], of.first_frame.clone())),
+            protocols().map(|(protocol, of)| ([protocol], of.first_frame)),
         )
     }
 

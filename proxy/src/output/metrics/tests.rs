@@ -47,6 +47,7 @@ async fn usage_that_is_unknown_or_absurd_adds_nothing() {
         (Some("m"), Some(input(u64::MAX))),
         (Some("m"), Some(input(2))),
         (None, Some(input(1))),
+        (Some(""), Some(input(3))),
     ] {
         let inference = Inference {
             model: model.map(str::to_owned),
@@ -60,8 +61,45 @@ async fn usage_that_is_unknown_or_absurd_adds_nothing() {
         series(&metrics, "tokens").await,
         [
             r#"weir_tokens_total{model="m",type="input"} 7"#,
-            r#"weir_tokens_total{model="other",type="input"} 1"#
+            r#"weir_tokens_total{model="other",type="input"} 4"#
         ]
+    );
+}
+
+#[test]
+fn a_page_shares_nothing_with_the_counts_that_traffic_adds_to() {
+    let (mut counts, call) = (Counts::new(), call(None));
+    counts.count(Event::Response(&call, &success()));
+    let page = Page {
+        counts: counts.clone(),
+        load: None,
+        dropped_events: 0,
+        feed: metrics().outputs.feed.counts(),
+        spans: Default::default(),
+    };
+    counts.count(Event::Response(&call, &success()));
+    let text = page.into_text();
+    let line = "weir_exchange_duration_seconds_count{protocol=\"http\"} 1\n";
+    assert!(text.contains(line), "{text}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_includes_its_bound_and_the_last_has_none() {
+    let metrics = metrics();
+    for seconds in [5, 6, 601] {
+        let mut outcome = success();
+        outcome.duration = Duration::from_secs(seconds);
+        metrics.emit(Event::Response(&call(None), &outcome));
+    }
+    let lines = series(&metrics, "exchange_duration_seconds").await;
+    let lines = lines.iter().filter(|line| line.contains("http"));
+    let values: Vec<f64> = lines
+        .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+        .collect();
+    // From 2.5 s to `+Inf`, then the sum and the count.
+    assert_eq!(
+        values[8..],
+        [0, 1, 2, 2, 2, 2, 2, 2, 3, 612, 3].map(f64::from)
     );
 }
 
