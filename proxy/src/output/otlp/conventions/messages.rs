@@ -30,7 +30,7 @@ pub(super) fn output(call: &Inference) -> Option<String> {
         tool_call(
             &json!(call.id()),
             &json!(call.name()),
-            &call.arguments.as_ref().map_or(Value::Null, value),
+            &json!(call.arguments),
         )
     });
     let parts: Vec<_> = call
@@ -44,15 +44,6 @@ pub(super) fn output(call: &Inference) -> Option<String> {
         message["finish_reason"] = reason.into();
     }
     Some(json!([message]).to_string())
-}
-
-/// `json!` would panic on an object with the key by which serde_json marks its raw values.
-fn value(content: &Content) -> Value {
-    let json = match content {
-        Content::Json(json) => serde_json::from_str(json.get()).ok(),
-        Content::Text(_) | Content::Cut(_) => None,
-    };
-    json.unwrap_or_else(|| content.as_str().into())
 }
 
 fn message(message: &Value) -> Value {

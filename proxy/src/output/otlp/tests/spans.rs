@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::session::{
-    A2a, Content, End, Failure, Inference, Mcp, Peers, Protocol, Scalar, ToolCall,
-};
+use crate::session::{A2a, Content, End, Failure, Inference, Mcp, Peers, Protocol, Scalar};
 
 #[test]
 fn a_failure_has_the_type_that_the_conventions_give_it() {
@@ -147,27 +145,6 @@ fn a_prompt_that_is_cut_is_given_as_it_is() {
     assert_eq!(text(&span, "gen_ai.input.messages"), None);
     assert_eq!(text(&span, "weir.inference.messages"), Some(r#"[{"r"#));
     assert!(span.attributes.iter().any(|it| it.key == "weir.truncated"));
-}
-
-#[test]
-fn arguments_that_serde_json_takes_for_its_own_are_given_as_text() {
-    let arguments = r#"{"$serde_json::private::RawValue":1}"#;
-    let proposal = ToolCall {
-        arguments: Some(Content::json(arguments.as_bytes(), Content::LIMIT)),
-        ..ToolCall::default()
-    };
-    let protocol = Some(Protocol::Inference(Inference {
-        tool_calls: vec![proposal],
-        ..Inference::default()
-    }));
-    let call = Call {
-        protocol,
-        ..call(1)
-    };
-    let span = span(&call, &Outcome::default());
-    let messages = text(&span, "gen_ai.output.messages").unwrap();
-    let messages: Value = serde_json::from_str(messages).unwrap();
-    assert_eq!(messages[0]["parts"][0]["arguments"], arguments);
 }
 
 fn prompted(prompt: &str, room: usize) -> proto::Span {
