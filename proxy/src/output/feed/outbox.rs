@@ -13,6 +13,11 @@ use crate::capture::unread_by_peer;
 pub(super) struct Outbox {
     unwritten: VecDeque<u8>,
     written: u64,
+    /// Each write that may be unread: its end in the output, and at most what the socket holds for it.
+    /// The kernel counts its overhead too, which is more than a short event's bytes.
+    writes: VecDeque<(u64, usize)>,
+    /// The sum of those.
+    weight: usize,
     /// The reader has taken at least so many bytes.
     taken: u64,
     /// Each pending event's end in the output, and its size.
@@ -29,6 +34,8 @@ impl Outbox {
         Self {
             unwritten: VecDeque::new(),
             written: 0,
+            writes: VecDeque::new(),
+            weight: 0,
             taken: 0,
             charges: VecDeque::new(),
             charged_bytes: 0,
@@ -70,23 +77,19 @@ impl Outbox {
             self.progress = now;
         }
         self.held = held;
-        // The kernel counts its overhead too, so this is exact only once the socket is empty.
-        self.taken = self.taken.max(self.written.saturating_sub(held as u64));
-        while let Some((_, size)) = self.charges.pop_front_if(|(end, _)| *end <= self.taken) {
-            self.charged_bytes -= size;
-        }
+        self.release();
         Ok(())
     }
 
     /// Writes as much as the socket takes.
     pub(super) fn write(&mut self, mut socket: &Socket, now: Instant) -> io::Result<()> {
-        let before = self.written;
         while !self.is_written() {
             let (front, _) = self.unwritten.as_slices();
             match socket.write(&front[..front.len().min(PIECE)]) {
                 Ok(count) => {
                     self.unwritten.drain(..count);
                     self.written += count as u64;
+                    self.weigh(count, socket, now)?;
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error),
@@ -95,13 +98,36 @@ impl Outbox {
         if self.is_written() {
             self.unwritten.shrink_to(KEPT_BYTES);
         }
-        if self.written > before {
-            self.held = unread_by_peer(socket.as_fd())?;
-            if self.held == 0 {
-                self.settle(socket, now)?;
-            }
-        }
         Ok(())
+    }
+
+    /// Notes a write of `count` bytes. If the reader took some meanwhile, it is given too little weight,
+    /// which only delays a release.
+    fn weigh(&mut self, count: usize, socket: &Socket, now: Instant) -> io::Result<()> {
+        let held = unread_by_peer(socket.as_fd())?;
+        let weight = held.saturating_sub(self.held).max(count);
+        self.writes.push_back((self.written, weight));
+        self.weight += weight;
+        // Only a read can keep a write from adding to it.
+        if held <= self.held {
+            self.progress = now;
+        }
+        self.held = held;
+        self.release();
+        Ok(())
+    }
+
+    fn release(&mut self) {
+        // A write has been read if those after it account for all that the socket holds.
+        while let Some((end, weight)) =
+            (self.writes).pop_front_if(|it| self.weight - it.1 >= self.held)
+        {
+            self.weight -= weight;
+            self.taken = end;
+        }
+        while let Some((_, size)) = self.charges.pop_front_if(|(end, _)| *end <= self.taken) {
+            self.charged_bytes -= size;
+        }
     }
 }
 

@@ -43,6 +43,27 @@ fn the_257th_ends_the_feed_after_the_others_have_drained_in_order() {
 }
 
 #[test]
+fn what_has_been_read_is_released_though_the_socket_is_never_empty() {
+    let limits = Limits {
+        pending_events: 50,
+        ..Limits::default()
+    };
+    let feed = Feed::new(&limits, &Timeouts::default());
+    let mut client = Client::new(&feed);
+    client.drain();
+    // Each is written by itself, and so costs the kernel several times its size.
+    for number in 1..=200 {
+        push_many(&feed, 1);
+        client.lag();
+        assert_eq!(feed.counts().pending_events, number.min(50));
+        if number >= 50 {
+            client.read(500);
+        }
+    }
+    assert_eq!(client.drain(), expect(1..=200, &[]));
+}
+
+#[test]
 fn exactly_a_mebibyte_fits_and_one_byte_more_does_not() {
     for (sizes, expected) in [
         (&[MIB][..], expect([1], &[])),
