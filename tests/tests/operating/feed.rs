@@ -27,7 +27,7 @@ fn the_feed_has_the_logs_lines_and_ends_at_shutdown() {
     assert_ending(&events.pop().unwrap(), "shutdown");
     assert_eq!(events, weir.log());
     assert_eq!(resumed.by_ref().count(), 3);
-    assert_eq!(resumed.ids, responses.ids[1..]);
+    assert_eq!(resumed.ids[..2], responses.ids[1..]);
 }
 
 #[test]

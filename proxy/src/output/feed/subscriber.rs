@@ -1,10 +1,10 @@
 //! One subscriber: its place in the ring, its budget, and how it ends.
 
+use std::fmt::Arguments;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
 use socket2::{SockRef, Socket};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
@@ -29,6 +29,8 @@ pub(in crate::output) struct Subscriber {
     wanted: u64,
     /// The first event since it subscribed.
     live: u64,
+    /// The event to resume after, unless it is the last whose id the reader was given.
+    passed: Option<u64>,
     /// Until it first catches up, events wait for room in the budget.
     is_replaying: bool,
     /// A notice that comes before any further event.
@@ -64,7 +66,7 @@ impl Subscriber {
             None => (live, None),
             Some(LastEvent::OfThisRun(0)) => (first, None),
             Some(LastEvent::OfThisRun(last)) if last < live => (last + 1, None),
-            Some(_) => (first, Some(notice(json!({"reason": "gap"})))),
+            Some(_) => (first, Some(notice("gap", format_args!("")))),
         };
         let next = match filter.follows_renames() {
             true => wanted.min(first),
@@ -84,6 +86,7 @@ impl Subscriber {
             next,
             wanted,
             live,
+            passed: Some(wanted - 1),
             is_replaying: wanted < live,
             notice,
             full_since: None,
@@ -202,6 +205,7 @@ impl Subscriber {
                     return self.run_out_of_room(now);
                 }
                 self.outbox.charge(&notice);
+                self.passed = Some(self.next.max(self.wanted) - 1);
             }
             let Some((line, size)) = self.batch.peek() else {
                 return Wait::Turn;
@@ -215,15 +219,18 @@ impl Subscriber {
             if self.filter.admits(&frame[data..]) && self.next >= self.wanted {
                 let bytes = frame.len() - line.len() + size;
                 if bytes > self.policy.bytes || size != line.len() {
-                    let fields = json!({"reason": "oversized", "seq": self.next, "bytes": bytes});
-                    self.notice = Some(notice(fields));
+                    let fields = format_args!(r#","seq":{},"bytes":{bytes}"#, self.next);
+                    self.notice = Some(notice("oversized", fields));
                     self.counts.oversized += 1;
                 } else if self.fits(&frame) {
                     self.outbox.charge(&frame);
                     self.counts.accepted += 1;
+                    self.passed = None;
                 } else {
                     return self.run_out_of_room(now);
                 }
+            } else if self.next >= self.wanted {
+                self.passed = Some(self.next);
             }
             self.batch.advance();
             self.next += 1;
@@ -244,7 +251,7 @@ impl Subscriber {
             self.next = self.next.max(first);
             ring.copy(self.next, &mut self.batch);
             drop(ring);
-            self.notice = (missed > 0).then(|| notice(json!({"reason": "gap", "count": missed})));
+            self.notice = (missed > 0).then(|| notice("gap", format_args!(r#","count":{missed}"#)));
         } else {
             drop(ring);
         }
@@ -281,6 +288,10 @@ impl Subscriber {
 
     /// The ending is outside the budget, and follows all that was accepted.
     fn end(&mut self, reason: &str) {
+        // Without it, a reader that was given no event could only resume with a silent gap.
+        if let Some(passed) = self.passed {
+            (self.outbox).append(format!("id: {}-{passed}\n", json::run()).as_bytes());
+        }
         let ending =
             format!("data: {{\"v\":1,\"type\":\"feed_ended\",\"reason\":\"{reason}\"}}\n\n");
         self.outbox.append(ending.as_bytes());
@@ -313,9 +324,9 @@ impl Drop for Subscriber {
 }
 
 /// It has no id, so that a client that reconnects resumes from its last event.
-fn notice(mut fields: Value) -> Vec<u8> {
-    (fields["v"], fields["type"]) = (1.into(), "feed_notice".into());
-    format!("data: {fields}\n\n").into_bytes()
+fn notice(reason: &str, fields: Arguments<'_>) -> Vec<u8> {
+    format!("data: {{\"v\":1,\"type\":\"feed_notice\",\"reason\":\"{reason}\"{fields}}}\n\n")
+        .into_bytes()
 }
 
 const HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\

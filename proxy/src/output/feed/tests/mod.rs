@@ -116,12 +116,20 @@ impl Client {
         words(&self.received)
     }
 
+    /// What an SSE client would send as `Last-Event-ID`.
+    fn last_id(&self) -> &str {
+        let mut lines = str::from_utf8(&self.received).unwrap().lines();
+        lines
+            .rfind(|line| line.starts_with("id: "))
+            .map_or("", |line| &line[4..])
+    }
+
     fn items(&self) -> Vec<Value> {
         items(&self.received)
     }
 }
 
-/// The data of a response, in which only events have an id.
+/// The data of a response, in which a notice has no id.
 fn items(response: &[u8]) -> Vec<Value> {
     let (_, body) = str::from_utf8(response)
         .unwrap()
@@ -133,7 +141,7 @@ fn items(response: &[u8]) -> Vec<Value> {
         let data: Value = serde_json::from_str(data).unwrap();
         match data["run"].as_str() {
             Some(run) => assert_eq!(id, format!("id: {run}-{}\n", data["seq"])),
-            None => assert_eq!(id, ""),
+            None => assert!(id.is_empty() || data["type"] == "feed_ended"),
         }
         data
     };

@@ -67,6 +67,32 @@ fn an_id_that_this_run_never_gave_is_told_of_a_gap_and_gets_all_that_is_kept() {
 }
 
 #[test]
+fn a_reader_that_was_given_no_event_resumes_from_its_ending() {
+    let feed = feed();
+    push_many(&feed, 2);
+    let mut client = Client::new(&feed);
+    client.wait(Duration::ZERO);
+    client.wait(Timeouts::default().stall);
+    push_many(&feed, 2);
+    assert_eq!(client.drain(), ["output_stalled"]);
+    assert_eq!(Client::resume(&feed, client.last_id()).drain(), ["3", "4"]);
+}
+
+#[test]
+fn what_was_filtered_out_before_an_ending_is_no_gap() {
+    let (feed, query) = (feed(), [("type", "response")]);
+    let mut client = Client::with(&feed, &query, None);
+    push_sized(&feed, "response", 500);
+    push_many(&feed, 3000);
+    client.wait(Duration::ZERO);
+    client.wait(Timeouts::default().stall);
+    push_sized(&feed, "response", 500);
+    assert_eq!(client.drain(), ["1", "output_stalled"]);
+    let mut resumed = Client::with(&feed, &query, Some(client.last_id()));
+    assert_eq!(resumed.drain(), ["3002"]);
+}
+
+#[test]
 fn the_ring_gives_back_its_latest_lines_as_it_wraps_grows_and_shrinks() {
     let mut random = fastrand::Rng::with_seed(8);
     let (mut ring, mut lines) = (Ring::new(MIB), Vec::new());
