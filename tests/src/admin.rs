@@ -1,6 +1,7 @@
 //! A client of the admin API that shares no code with Weir's own.
 
 use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -32,6 +33,8 @@ impl Admin {
             "{method} {path} HTTP/1.1\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
         );
         stream.write_all(request.as_bytes()).expect("send");
+        // As `socat` does. It fails if Weir has answered and closed already.
+        let _ = stream.shutdown(Shutdown::Write);
         let mut response = String::new();
         stream.read_to_string(&mut response).expect("receive");
         let (head, body) = response.split_once("\r\n\r\n").expect("it has a head");

@@ -26,7 +26,7 @@ pub(super) struct Doctor {
     selection: Selection,
 
     /// Check that the targets could have an inbound port too (repeatable)
-    #[arg(long, value_name = "PORT")]
+    #[arg(long, value_name = "PORT", requires = TARGETS)]
     inbound: Vec<NonZeroU16>,
 
     /// The --state-dir of the Weir that is to run, to tell it from another; nothing is written there

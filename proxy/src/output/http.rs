@@ -24,7 +24,8 @@ pub(super) async fn serve(
     let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request).await) });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(SILENCE);
-    server.max_buf_size(LARGEST_HEAD);
+    // `socat` and `nc` shut their sending side once their input ends, and then await the answer.
+    server.max_buf_size(LARGEST_HEAD).half_close(true);
     if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!("a client of Weir's own has gone: {error}");
     }

@@ -141,8 +141,10 @@ impl Admin {
 }
 
 fn no_such_path(path: &str) -> Refusal {
-    let help = match nearest(path, PATHS) {
-        Some(nearest) => format!("did you mean {nearest}?"),
+    // With the `/v1/` that they share, every path would seem near.
+    let names: Vec<_> = PATHS.iter().map(|it| &it["/v1/".len()..]).collect();
+    let help = match nearest(path.trim_start_matches("/v1").trim_matches('/'), &names) {
+        Some(nearest) => format!("did you mean /v1/{nearest}?"),
         None => format!("the paths are {}", PATHS.join(", ")),
     };
     let error = Error::new(format!("there is no path {path}")).help(help);

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use super::Refusal;
 use crate::error::nearest;
 
-/// Parameters, decoded, all of them known.
+/// Parameters, decoded, all of them known and none empty.
 pub(crate) struct Query(Vec<(String, String)>);
 
 impl Query {
@@ -17,6 +17,11 @@ impl Query {
             let (name, value) = pair.split_once('=').unwrap_or((&pair, ""));
             let name = decode(name);
             match known.contains(&name.as_str()) {
+                // As a rule a script's variable is unset, and matching nothing would hide that.
+                true if value.is_empty() => Err(Refusal::bad_request(
+                    format!("`{name}` is empty"),
+                    "give it a value, or leave it out",
+                )),
                 true => Ok((name, decode(value))),
                 false => Err(unknown(&name, known)),
             }

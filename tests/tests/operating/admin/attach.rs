@@ -120,6 +120,39 @@ fn attached_again_with_a_connection_open_it_is_the_same_workload() {
 }
 
 #[test]
+fn many_attaches_and_detaches_leave_nothing_behind() {
+    let scene = Scene::create();
+    let (weir, listener) = (waiting(&scene), scene.listen(Network::SERVER_V4));
+    let body = json!({"cgroups": [scene.cgroup.as_str()]}).to_string();
+    let cycle = || {
+        assert_eq!(weir.post("/v1/attach", &body).0, 200);
+        assert!(scene.is_captured(&listener));
+        assert_eq!(weir.post("/v1/detach", &body).0, 200);
+    };
+    cycle();
+    let descriptors = weir.descriptors();
+    (0..30).for_each(|_| cycle());
+    wait_until("all is given back", || {
+        let has_sessions = weir.get("/v1/sessions").1["sessions"] != json!([]);
+        !has_sessions && weir.attachments() == 0 && weir.descriptors() <= descriptors
+    });
+}
+
+#[test]
+fn a_cgroup_that_is_detached_falls_to_an_attached_one_above_it() {
+    let scene = Scene::create();
+    let below = scene.cgroup.child("below");
+    let agent = Agent::start(&below, &scene.network.client);
+    let weir = scene.weir(&["--cgroup", below.as_str()]);
+    call(&scene, &agent, "/", "");
+    assert_eq!(weir.event("response")["workload"]["name"], "below");
+    succeed(weir.client("detach").arg("below"));
+    call(&scene, &agent, "/", "");
+    let above = &workloads(&weir)[0]["id"];
+    assert_eq!(&weir.events("response", 2)[1]["workload"]["id"], above);
+}
+
+#[test]
 fn a_weir_that_has_had_a_detach_still_ends_with_its_last_workload() {
     let (scene, other) = (Scene::create(), Cgroup::create());
     let mut weir = scene.weir(&["--cgroup", other.as_str()]);

@@ -146,6 +146,10 @@ fn a_mistake_gets_its_status_its_cause_and_its_fix() {
     let attach = |body| weir.post("/v1/attach", body);
     for ((status, answer), expected, problem, fix) in [
         (weir.get("/v1/session"), 404, "no path", "/v1/sessions?"),
+        (weir.get("/"), 404, "no path", "the paths are"),
+        (weir.get("/v1/logs"), 404, "no path", "the paths are"),
+        (weir.get("/v1/sessions?workload="), 400, "empty", "value"),
+        (weir.get("/v1/events?session"), 400, "empty", "value"),
         (weir.get("/v1/sessions/%ff"), 404, "no session", "log"),
         (weir.get("/v1/sessions?limt=1"), 400, "`limt`", "`limit`"),
         (weir.get("/v1/pipeline?a"), 400, "`a`", "takes none"),
