@@ -275,12 +275,15 @@ impl Notice {
     pub const LISTENING: u32 = 4;
 }
 
-/// Who loaded the programs, for another Weir that finds them attached.
+/// Who loaded the programs, for another Weir that finds them attached. That may be of another
+/// version, so this layout never changes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Owner {
     /// Its pid.
     pub pid: u32,
+    /// The id of a map that exists for as long as it redirects.
+    pub pulse: u32,
     /// Its state directory, padded with zeros.
     pub state_directory: [u8; 4096],
 }
@@ -319,5 +322,5 @@ const _: () = {
     assert!(size_of::<Bound>() == 4 + 8 * 16);
     assert!(size_of::<Dial>() == 8 + 20 + 20);
     assert!(size_of::<Notice>() == 4 + 4 + 44);
-    assert!(size_of::<Owner>() == 4 + 4096);
+    assert!(size_of::<Owner>() == 4 + 4 + 4096);
 };

@@ -1,21 +1,33 @@
 //! Steers connections that arrive at a workload's ports to the proxy.
 
-use aya_ebpf::bindings::{BPF_SOCK_OPS_TCP_LISTEN_CB, sk_action::SK_PASS};
+use aya_ebpf::bindings::BPF_SOCK_OPS_TCP_LISTEN_CB;
+use aya_ebpf::bindings::sk_action::{SK_DROP, SK_PASS};
 use aya_ebpf::helpers::generated::bpf_get_netns_cookie;
 use aya_ebpf::programs::{SkLookupContext, SockOpsContext};
 use weir_common::{Address, Dial, Door, Endpoint, Notice, Origin};
 
 use crate::IPPROTO_TCP;
-use crate::maps::{BOUND, DIALS, DOORS, NAMESPACE, NOTICES};
+use crate::maps::{BOUND, DIALS, DOORS, GUARDED, NAMESPACE, NOTICES};
 
-/// Runs for each SYN in the namespace. What it does not steer goes where it would without Weir.
+/// Runs for each SYN in the namespace. What it does not steer goes where it would without Weir,
+/// unless its port is guarded.
 #[inline(always)]
 pub fn steer(context: &SkLookupContext) -> u32 {
-    if let Some(door) = door_for(context) {
-        // It fails for a port that is not steered, and once the proxy's listener has closed.
-        let _ = DOORS.redirect_sk_lookup(context, door, 0);
+    let Some((door, address)) = door_for(context) else {
+        return SK_PASS;
+    };
+    // A steered `connect` always succeeds, and a caller that got no error would never try its next
+    // address. Without an entry the listeners are not known, and the proxy's own dial decides.
+    // SAFETY: the value is only compared, and any bytes are a valid one.
+    let is_unserved = unsafe { BOUND.get(door) }.is_some_and(|it| !it.covers(address));
+    // It fails for a port that is not steered, and once the proxy's listener has closed.
+    let is_steered = !is_unserved && DOORS.redirect_sk_lookup(context, door, 0).is_ok();
+    if is_steered || GUARDED.get_ptr(door).is_none() {
+        SK_PASS
+    } else {
+        // The caller gets a reset, unless another Weir's program has steered it.
+        SK_DROP
     }
-    SK_PASS
 }
 
 /// Runs within the workload's `listen`, so that the very first caller is steered.
@@ -39,21 +51,18 @@ pub fn note_listen(context: &SockOpsContext) {
     }
 }
 
+/// The door and the address that are asked for, unless it is the proxy that asks.
 #[inline(always)]
-fn door_for(context: &SkLookupContext) -> Option<Door> {
+fn door_for(context: &SkLookupContext) -> Option<(Door, Address)> {
     let (source, destination) = ends(context)?;
     let namespace = *NAMESPACE.get(0)?;
     let door = Door::new(namespace, destination.port, destination.address.is_v4());
-    // A steered `connect` always succeeds, and a caller that got no error would never try its next
-    // address. Without an entry the listeners are not known, and the proxy's own dial decides.
-    // SAFETY: the value is only compared, and any bytes are a valid one.
-    let is_unserved = unsafe { BOUND.get(door) }.is_some_and(|it| !it.covers(destination.address));
     let dial = Dial {
         namespace,
         source,
         destination,
     };
-    (!is_unserved && DIALS.get_ptr(dial).is_none()).then_some(door)
+    (DIALS.get_ptr(dial).is_none()).then_some((door, destination.address))
 }
 
 /// The source and the destination, if it is TCP.

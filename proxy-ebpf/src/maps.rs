@@ -65,6 +65,10 @@ pub static NAMESPACE: Array<u64, 1> = Array::new();
 #[btf_map]
 pub static DOORS: SockHash<Door, 16384> = SockHash::new();
 
+/// The inbound ports whose callers are refused if they cannot be steered.
+#[btf_map]
+pub static GUARDED: HashMap<Door, u8, 16384, ON_DEMAND> = HashMap::new();
+
 /// Where the app listens, unless it has called `listen` since the proxy looked.
 #[btf_map]
 pub static BOUND: HashMap<Door, Bound, 16384, ON_DEMAND> = HashMap::new();

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use aya::Ebpf;
@@ -16,6 +17,7 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use weir_common::{Address, Flow, Listener, MAX_FLOWS, MAX_WORKLOADS, Origin, Prefix, Share, Site};
 
 use super::inbound;
+use super::owner::Identity;
 use super::programs::{Failure, describe};
 use super::syscall::{self, Hook};
 use crate::config::{CaptureConfig, Exclusion};
@@ -43,7 +45,11 @@ pub(super) struct Maps {
 
 impl Maps {
     /// Takes the maps from a loaded object, and fills in the one that only a start can change.
-    pub(super) fn new(object: &mut Ebpf, config: &CaptureConfig) -> Result<Self, Failure> {
+    pub(super) fn new(
+        object: &mut Ebpf,
+        config: &CaptureConfig,
+        identity: &Rc<Identity>,
+    ) -> Result<Self, Failure> {
         let mut loopback: HashMap<_, u32, u8> = take(object, "LOOPBACK")?;
         for &port in &config.loopback {
             loopback.insert(u32::from(port), 1, 0)?;
@@ -66,7 +72,7 @@ impl Maps {
             enforces: RefCell::new(take(object, "ENFORCES")?),
             _loopback: loopback,
             flows: take(object, "FLOWS")?,
-            inbound: inbound::Program::new(object)?,
+            inbound: inbound::Program::new(object, identity)?,
         })
     }
 

@@ -1,17 +1,19 @@
-//! Keeps two Weirs off one workload.
+//! Keeps two Weirs off one workload, unless one is taking the other's place.
 //!
-//! The kernel is asked who is attached. Unlike a lock file, its answer cannot outlive a crash, and a
-//! workload cannot forge it.
+//! The kernel is asked who is attached, and who is alive. Unlike a lock file, its answer cannot
+//! outlive a crash, and a workload cannot forge it.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use aya::Ebpf;
-use aya::maps::{Array, IterableMap, Map, MapData, MapInfo};
+use aya::maps::{Array, IterableMap, Map, MapData, MapError, MapInfo};
 use aya::programs::{ProgramInfo, loaded_programs};
 use weir_common::Owner;
 
@@ -24,62 +26,125 @@ use crate::error::Error;
 pub(super) struct Identity {
     program: u32,
     state_directory: PathBuf,
+    card: Array<MapData, Owner>,
+    /// A map that no program holds, so it goes when this process does.
+    pulse: RefCell<Option<Array<MapData, u32>>>,
+    /// The pids of the live Weirs whose place this one is taking.
+    succeeded: RefCell<BTreeSet<u32>>,
+}
+
+/// A Weir with the same state directory, whose programs are still attached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Predecessor {
+    /// It has ended or stopped redirecting, and its programs only refuse.
+    Dead,
+    Alive,
 }
 
 impl Identity {
     /// Leaves this Weir's pid and state directory with its programs.
     pub(super) fn publish(object: &mut Ebpf, state_directory: &Path) -> Result<Self, Failure> {
-        let state_directory = state_directory
-            .canonicalize()
-            .or_else(|_| std::path::absolute(state_directory))?;
+        let state_directory = resolve(state_directory)?;
+        let pulse = Array::create(1, 0)?;
         let mut owner = Owner {
             pid: std::process::id(),
+            pulse: pulse.map().info()?.id(),
             state_directory: [0; _],
         };
         let path = state_directory.as_os_str().as_bytes();
         for (to, from) in owner.state_directory.iter_mut().zip(path) {
             *to = *from;
         }
-        let mut map: Array<_, Owner> = maps::take(object, MAP)?;
-        map.set(0, owner, 0)?;
+        let mut card: Array<_, Owner> = maps::take(object, MAP)?;
+        card.set(0, owner, 0)?;
 
         let program = object
             .program(CONNECT4)
             .ok_or("the object lacks a program")?;
-        syscall::bind_map(program.fd()?.as_fd(), map.map().fd().as_fd())?;
-        Ok(Self {
+        let identity = Self {
             program: program.info()?.id(),
             state_directory,
+            card,
+            pulse: RefCell::new(Some(pulse)),
+            succeeded: RefCell::default(),
+        };
+        identity.sign(program.fd()?.as_fd())?;
+        Ok(identity)
+    }
+
+    /// Lets other Weirs find out whose `program` is.
+    pub(super) fn sign(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        syscall::bind_map(program, self.card.map().fd().as_fd())
+    }
+
+    /// Lets this Weir attach beside the one with `pid`, if that has the same state directory.
+    pub(super) fn succeed(&self, pid: u32) {
+        self.succeeded.borrow_mut().insert(pid);
+    }
+
+    /// From now on other Weirs take this one for dead.
+    pub(super) fn resign(&self) {
+        self.pulse.take();
+    }
+
+    /// Fails if a Weir other than a predecessor has `target`, or a cgroup above or below it. Of
+    /// several predecessors, it tells of a live one.
+    ///
+    /// Call it after attaching, so that of two Weirs that start together at least one sees the other.
+    pub(super) fn ensure_alone(&self, target: &Target) -> Result<Option<Predecessor>, Error> {
+        let others = self.others(target);
+        let others = others.map_err(|error| target.refusal(describe(&*error)))?;
+        others.iter().try_fold(None, |found, other| {
+            let predecessor = self.as_predecessor(other);
+            let predecessor = predecessor.ok_or_else(|| self.collision(target, other))?;
+            Ok(found.max(Some(predecessor)))
         })
     }
 
-    /// Fails if another Weir has `target`, or a cgroup above or below it.
-    ///
-    /// Call it after attaching, so that of two Weirs that start together at least one sees the other.
-    pub(super) fn ensure_alone(&self, target: &Target) -> Result<(), Error> {
-        let other = self.find_other(target);
-        let Some(other) = other.map_err(|error| target.refusal(describe(&*error)))? else {
-            return Ok(());
-        };
-        let directory = other.state_directory.split(|&byte| byte == 0).next();
-        let directory = Path::new(OsStr::from_bytes(directory.unwrap_or_default()));
+    /// Whether a program that has been [signed](Self::sign) is a predecessor's.
+    pub(super) fn succeeds(&self, program: &ProgramInfo) -> bool {
+        owner_of(program).is_some_and(|other| self.as_predecessor(&other).is_some())
+    }
+
+    fn as_predecessor(&self, other: &Owner) -> Option<Predecessor> {
+        if state_directory(other) != self.state_directory {
+            None
+        } else if is_alive(other.pulse) {
+            (self.succeeded.borrow().contains(&other.pid)).then_some(Predecessor::Alive)
+        } else {
+            Some(Predecessor::Dead)
+        }
+    }
+
+    fn collision(&self, target: &Target, other: &Owner) -> Error {
+        let directory = state_directory(other);
         let (pid, shown) = (other.pid, directory.display());
+        if !is_alive(other.pulse) {
+            return target
+                .refusal(format!(
+                    "a Weir with another --state-dir ({shown}) has ended, and left it, or a cgroup \
+                     above or below it, refusing connections"
+                ))
+                .help(format!(
+                    "start Weir with that --state-dir, or run `weir detach --all --state-dir {shown}`"
+                ));
+        }
         let which = if directory == self.state_directory {
             "the same"
         } else {
             "another"
         };
-        Err(target
+        target
             .refusal(format!(
                 "the Weir with pid {pid} and {which} --state-dir ({shown}) already captures it, \
                  or a cgroup above or below it"
             ))
             .help(format!(
                 "read that Weir's log, or stop it with `kill {pid}`"
-            )))
+            ))
     }
 
-    fn find_other(&self, target: &Target) -> Result<Option<Owner>, Failure> {
+    fn others(&self, target: &Target) -> Result<Vec<Owner>, Failure> {
         let mut ids = BTreeSet::new();
         for path in target.cgroup.subtree()? {
             // One that cannot be opened has just been removed.
@@ -89,14 +154,37 @@ impl Identity {
         }
         ids.remove(&self.program);
         if ids.is_empty() {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         Ok(loaded_programs()
             .flatten()
             .filter(|program| ids.contains(&program.id()))
             .filter(|program| program.name_as_str() == Some(CONNECT4))
-            .find_map(|program| owner_of(&program)))
+            .filter_map(|program| owner_of(&program))
+            .collect())
     }
+}
+
+/// Whether the Weir with this [`Owner::pulse`] still redirects. In doubt, it does.
+pub(super) fn is_alive(pulse: u32) -> bool {
+    let found = MapInfo::from_id(pulse);
+    !matches!(found, Err(MapError::SyscallError(it)) if it.io_error.kind() == io::ErrorKind::NotFound)
+}
+
+/// The one spelling of a state directory, whether or not it exists yet.
+pub(super) fn resolve(directory: &Path) -> io::Result<PathBuf> {
+    let directory = std::path::absolute(directory)?;
+    let resolved = directory.ancestors().find_map(|above| {
+        let mut path = above.canonicalize().ok()?;
+        path.extend(directory.strip_prefix(above).ok()?);
+        Some(path)
+    });
+    Ok(resolved.unwrap_or(directory))
+}
+
+fn state_directory(owner: &Owner) -> &Path {
+    let path = owner.state_directory.split(|&byte| byte == 0).next();
+    Path::new(OsStr::from_bytes(path.unwrap_or_default()))
 }
 
 /// `None` if that Weir is exiting.

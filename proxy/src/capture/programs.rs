@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::rc::Rc;
 
 use aya::maps::{MapData, RingBuf};
 use aya::programs::links::FdLink;
@@ -22,7 +23,7 @@ use crate::error::Error;
 /// The programs, verified and ready to attach.
 pub(super) struct Programs {
     object: Ebpf,
-    pub(super) identity: Identity,
+    pub(super) identity: Rc<Identity>,
 }
 
 impl Programs {
@@ -45,10 +46,10 @@ impl Programs {
             notices: Notices(readiness::register(notices, Interest::READABLE)?),
             log: KernelLog(readiness::register(log, Interest::READABLE)?),
         };
-        let maps = Maps::new(&mut object, config)?;
+        let identity = Rc::new(Identity::publish(&mut object, state_directory)?);
+        let maps = Maps::new(&mut object, config, &identity)?;
         maps.set_excluded(&[], &config.exclude)?;
         maps.set_enforces(settings.enforces)?;
-        let identity = Identity::publish(&mut object, state_directory)?;
         let programs = Self { object, identity };
         Ok((programs, maps, feeds))
     }

@@ -7,6 +7,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aya::Ebpf;
@@ -18,27 +19,37 @@ use weir_common::{Bound, Dial, Door};
 
 use crate::capture::maps::{IF_ABSENT, IF_PRESENT, take, to_io};
 use crate::capture::namespace::Namespace;
+use crate::capture::owner::Identity;
 use crate::capture::programs::{Failure, OBJECT};
 use crate::capture::syscall;
 
 pub(in crate::capture) struct Program {
     doors: RefCell<SockHash<MapData, Door>>,
     bound: RefCell<HashMap<MapData, Door, Bound>>,
+    guarded: RefCell<HashMap<MapData, Door, u8>>,
     pub(super) dials: Arc<Dials>,
+    identity: Rc<Identity>,
 }
 
 impl Program {
-    pub(in crate::capture) fn new(object: &mut Ebpf) -> Result<Self, Failure> {
+    pub(in crate::capture) fn new(
+        object: &mut Ebpf,
+        identity: &Rc<Identity>,
+    ) -> Result<Self, Failure> {
         Ok(Self {
             doors: RefCell::new(take(object, "DOORS")?),
             bound: RefCell::new(take(object, "BOUND")?),
+            guarded: RefCell::new(take(object, "GUARDED")?),
+            identity: Rc::clone(identity),
             dials: Arc::new(Dials(Mutex::new(take(object, "DIALS")?))),
         })
     }
 
     /// Attaches a copy to the namespace that has `cookie`. It stays until the result is closed.
     pub(super) fn attach(&self, namespace: &Namespace, cookie: u64) -> Result<OwnedFd, Failure> {
-        let link = syscall::link_to_namespace(self.load(cookie)?.as_fd(), namespace.as_fd())?;
+        let copy = self.load(cookie)?;
+        self.identity.sign(copy.as_fd())?;
+        let link = syscall::link_to_namespace(copy.as_fd(), namespace.as_fd())?;
         // Each would steer the other's dial, for ever. Of two that start together, one sees the other.
         let attached = syscall::lookup_programs(namespace.as_fd())?;
         let ours = self.bound.borrow().map().info()?.id();
@@ -47,6 +58,7 @@ impl Program {
                 attached.contains(&program.id())
                     && program.name_as_str() == Some(NAME)
                     && matches!(program.map_ids(), Ok(Some(maps)) if !maps.contains(&ours))
+                    && !self.identity.succeeds(&program)
             });
         if is_shared {
             return Err(
@@ -96,6 +108,7 @@ impl Program {
                 "NAMESPACE" => descriptor(namespace.map()),
                 "DOORS" => descriptor(self.doors.borrow().map()),
                 "BOUND" => descriptor(self.bound.borrow().map()),
+                "GUARDED" => descriptor(self.guarded.borrow().map()),
                 "DIALS" => descriptor(self.dials.lock().map()),
                 // Only other programs use it.
                 _ => -1,
