@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
+use nix::sched::{CloneFlags, setns};
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 
 use crate::error::Error;
@@ -66,6 +67,22 @@ impl Host {
             .filter(|path| !path.components().any(|part| part == Component::ParentDir))
             .map(|path| self.hierarchy.point.join(path))
             .ok_or_else(|| io::Error::other("its cgroup is outside those that Weir can see"))
+    }
+}
+
+/// Kubernetes gives a pod that is not privileged a cgroup namespace of its own, in which other pods'
+/// cgroups have no path. If the cgroups that are mounted reach above it, this joins pid 1's.
+///
+/// It moves this thread and those that it starts later. It fails only without the privileges that
+/// [`Host::prepare`] asks for.
+pub(crate) fn join_cgroup_namespace() {
+    let is_above = |mount: &Mount| mount.kind == "cgroup2" && mount.root.starts_with("/..");
+    if Mount::all().is_ok_and(|mounts| mounts.iter().any(is_above)) {
+        let joined = fs::File::open("/proc/1/ns/cgroup")
+            .and_then(|namespace| Ok(setns(namespace, CloneFlags::CLONE_NEWCGROUP)?));
+        if let Err(error) = joined {
+            tracing::debug!("cannot join the cgroup namespace of pid 1: {error}");
+        }
     }
 }
 

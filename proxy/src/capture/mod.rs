@@ -45,7 +45,7 @@ use std::time::Duration;
 use attachment::Attachment;
 use births::Births;
 pub(crate) use command::Scratch;
-pub(crate) use host::{Host, raise_open_files};
+pub(crate) use host::{Host, join_cgroup_namespace, raise_open_files};
 use inbound::Entrances;
 use maps::Maps;
 use namespace::Namespace;

@@ -37,7 +37,7 @@ pub(super) fn direct_connections(
         if by_inode.is_empty() {
             break;
         }
-        found.extend(socket_inodes(process).filter_map(|inode| by_inode.remove(&inode)));
+        found.extend(socket_inodes(process)?.filter_map(|inode| by_inode.remove(&inode)));
     }
     Ok(found)
 }
@@ -70,11 +70,17 @@ fn sandbox_of(executable: &str) -> Option<&'static str> {
     }
 }
 
-fn socket_inodes(process: u32) -> impl Iterator<Item = u32> {
-    let descriptors = fs::read_dir(format!("/proc/{process}/fd"))
-        .into_iter()
-        .flatten();
-    descriptors.filter_map(|descriptor| {
+fn socket_inodes(process: u32) -> io::Result<impl Iterator<Item = u32>> {
+    let descriptors = match fs::read_dir(format!("/proc/{process}/fd")) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            return Err(io::Error::other(
+                "listing another user's descriptors takes CAP_DAC_OVERRIDE",
+            ));
+        }
+        // Any other error means that the process has ended.
+        listed => listed.into_iter().flatten(),
+    };
+    Ok(descriptors.filter_map(|descriptor| {
         let target = fs::read_link(descriptor.ok()?.path()).ok()?;
         target
             .to_str()?
@@ -82,7 +88,7 @@ fn socket_inodes(process: u32) -> impl Iterator<Item = u32> {
             .strip_suffix(']')?
             .parse()
             .ok()
-    })
+    }))
 }
 
 /// The same question as the `connect` hook asks of its maps.

@@ -63,6 +63,9 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
     }
     let command = Arguments::parse().command;
     let diagnostics = Diagnostics::start();
+    if matches!(command, Command::Run(_) | Command::Doctor(_)) {
+        crate::capture::join_cgroup_namespace();
+    }
     let result: Result<ExitCode, Error> = match command {
         Command::Run(run) => run.execute(&registry),
         Command::Exec(exec) => exec.execute(&registry),

@@ -139,7 +139,7 @@ fn namespaces() -> Finding {
         nested.join(" or ")
     );
     Finding::Warned(Error::new(problem).help(
-        "share the host's: `docker run --pid=host --cgroupns=host`, or in Kubernetes `hostPID: true` and `privileged: true`",
+        "share the host's: `docker run --pid=host --cgroupns=host`, or in Kubernetes `hostPID: true` and a mount of its /sys/fs/cgroup",
     ))
 }
 
