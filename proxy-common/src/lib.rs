@@ -72,6 +72,22 @@ pub struct Endpoint {
     pub port: u32,
 }
 
+impl Endpoint {
+    /// `127.87.69.73:82`, which spells "WEIR". A workload connects to it to ask whether it is covered.
+    pub const WAIT: Self = Self {
+        address: Address::v4(u32::from_ne_bytes([127, 87, 69, 73])),
+        port: 82,
+    };
+
+    /// Whether it is [`WAIT`](Self::WAIT).
+    #[inline(always)]
+    pub const fn is_wait(&self) -> bool {
+        self.port == Self::WAIT.port
+            && self.address.is_v4()
+            && self.address.0[3] == Self::WAIT.address.0[3]
+    }
+}
+
 impl From<SocketAddr> for Endpoint {
     fn from(address: SocketAddr) -> Self {
         Self {
@@ -143,7 +159,7 @@ pub struct Caller {
     pub name: [u8; 16],
 }
 
-/// A workload's part of the map of flows.
+/// A workload's part of the map of flows, and its count of what it did outside that.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Share {
@@ -151,6 +167,8 @@ pub struct Share {
     pub pending: u32,
     /// How many it may have.
     pub limit: u32,
+    /// Connections that could not be redirected. A [`Notice`] tells of only some of them.
+    pub missed: u64,
 }
 
 /// The data of a key in a longest-prefix map.
@@ -316,7 +334,7 @@ const _: () = {
     assert!(size_of::<Listener>() == 8 + 4 + 2 + 2);
     assert!(size_of::<Flow>() == 4 + 20);
     assert!(size_of::<Origin>() == 20 + 4 + 16 + 4);
-    assert!(size_of::<Share>() == 4 + 4);
+    assert!(size_of::<Share>() == 4 + 4 + 8);
     assert!(size_of::<Prefix>() * 8 == Prefix::BITS as usize);
     assert!(size_of::<Door>() == 8 + 4 + 4);
     assert!(size_of::<Bound>() == 4 + 8 * 16);

@@ -1,5 +1,7 @@
 //! What becomes of a call to `connect`.
 
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
 use aya_ebpf::EbpfContext;
 use aya_ebpf::btf_maps::lpm_trie::Key;
 use aya_ebpf::helpers::generated::bpf_set_retval;
@@ -22,7 +24,7 @@ pub fn decide<const V6: bool>(context: &SockAddrContext) -> i32 {
     // SAFETY: the kernel passes a valid context.
     let protocol = unsafe { (*context.sock_addr).protocol };
     let destination = address::<V6>(context);
-    if protocol != IPPROTO_TCP || !is_wanted(&destination) {
+    if protocol != IPPROTO_TCP || !(destination.is_wait() || is_wanted(&destination)) {
         return ALLOW;
     }
     let Some(site) = maps::site(context) else {
@@ -120,6 +122,17 @@ fn is_ours(context: &SockAddrContext, proxy: &Endpoint) -> bool {
 /// The call cannot be redirected.
 #[inline(always)]
 fn miss(site: &Site, kind: u32, destination: &Endpoint) -> i32 {
+    // It is no traffic, and a server that listens on every address must not answer for the proxy.
+    if destination.is_wait() {
+        notice::send(site, Notice::NEW_NAMESPACE, destination);
+        return refuse(ECONNREFUSED);
+    }
+    if let Some(share) = SHARES.get_ptr_mut(site.workload as u32) {
+        // SAFETY: an array's values are aligned and never freed.
+        unsafe {
+            atomic_xadd::<_, _, { AtomicOrdering::Relaxed }>(&raw mut (*share).missed, 1_u64)
+        };
+    }
     notice::send(site, kind, destination);
     match ENFORCES.get(0) {
         Some(0) => ALLOW,
@@ -137,3 +150,4 @@ fn refuse(errno: i32) -> i32 {
 const EPERM: i32 = 1;
 const ENETUNREACH: i32 = 101;
 const ENOBUFS: i32 = 105;
+const ECONNREFUSED: i32 = 111;

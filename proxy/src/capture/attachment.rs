@@ -5,18 +5,20 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::inotify::WatchDescriptor;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use weir_common::Notice;
 
 use super::cgroup::{Monitor, State};
+use super::misses::Misses;
 use super::programs::{Failure, Links, Programs, describe};
 use super::sites::Sites;
 use super::target::{Lifetime, Target};
-use super::trust::{Injection, Injector};
-use super::{Context, process_name, survey};
+use super::trust::{Answer, Injection, Injector};
+use super::{Context, process_name, survey, wait};
 use crate::error::Error;
 use crate::session::Event;
 
@@ -43,6 +45,9 @@ pub(super) struct Attachment {
     is_in_the_host: Cell<bool>,
     /// What steering has missed, and is yet to be reported.
     unsteered: Cell<Option<String>>,
+    misses: Misses,
+    /// Bounds how many ask at once whether it is covered.
+    pub(super) waiting_room: Arc<Semaphore>,
 }
 
 impl Attachment {
@@ -77,11 +82,11 @@ impl Attachment {
             is_sandboxed: Cell::new(false),
             is_in_the_host: Cell::new(false),
             unsteered: Cell::new(None),
+            misses: Misses::default(),
+            waiting_room: Arc::new(Semaphore::new(wait::MAX_WAITERS)),
         };
         let followed = attachment.follow_quic_setting(programs);
         followed.map_err(|error| attachment.target.refusal(describe(&*error)))?;
-        // A process that joins an empty cgroup is most often in Weir's own namespace. Listening there
-        // already covers its very first connection.
         let listening = match attachment.monitor.state() {
             State::Empty => attachment.sites.listen_at_home(),
             State::Populated | State::Removed => attachment.sites.scan(&attachment.target.cgroup),
@@ -150,6 +155,22 @@ impl Attachment {
         self.look_for_host();
     }
 
+    /// Asks whether the process `pid` trusts Weir, if trust is injected.
+    pub(super) fn ask_for_trust(&self, pid: u32) -> Option<Answer> {
+        Some(self.trust.borrow().as_ref()?.ask(pid))
+    }
+
+    /// Fails unless all the traffic in `namespace`, where Weir listens, is captured.
+    pub(super) fn vouch_for(&self, namespace: u64) -> Result<(), &'static str> {
+        if self.redirectors.borrow().is_empty() {
+            Err(wait::DETACHED)
+        } else if self.sites.is_steered(namespace) {
+            Ok(())
+        } else {
+            Err("its inbound ports are not steered")
+        }
+    }
+
     pub(super) fn is_for(&self, target: &Target) -> bool {
         self.target.cgroup.id == target.cgroup.id
     }
@@ -161,6 +182,7 @@ impl Attachment {
         );
         let destination = SocketAddr::from(notice.origin.destination);
         let missed = |why| {
+            self.misses.noticed();
             let what = match self.context.enforces.get() {
                 true => {
                     format!("was refused a connection to {destination} that no plugin could judge")
@@ -249,6 +271,7 @@ impl Attachment {
             if last_tidy.elapsed() >= TICK {
                 last_tidy = Instant::now();
                 self.sites.tidy();
+                self.report_misses(Misses::tick);
             }
             // Whatever a workload does to set this off, it takes about a fifth of the thread at most.
             if start.elapsed() > BRIEF {
@@ -269,6 +292,7 @@ impl Attachment {
     /// words and gone.
     pub(super) fn close(&self) {
         self.sites.close();
+        self.report_misses(Misses::rest);
     }
 
     fn end(&self, reason: &str) {
@@ -305,6 +329,16 @@ impl Attachment {
             )),
         });
         Ok(())
+    }
+
+    fn report_misses(&self, unreported: fn(&Misses, u64) -> u64) {
+        let connections = match unreported(&self.misses, self.context.maps.shares.missed(self.slot))
+        {
+            0 => return,
+            1 => "1 more connection".to_owned(),
+            count => format!("{count} more connections"),
+        };
+        self.uncovered(&format!("{connections} could not be redirected"));
     }
 
     fn report_unsteered(&self) {

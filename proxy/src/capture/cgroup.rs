@@ -30,6 +30,11 @@ impl Cgroup {
         })
     }
 
+    /// Whether it is in the tree where the kubelet keeps pods, under either cgroup driver.
+    pub(super) fn is_kubelets(&self) -> bool {
+        self.path.to_string_lossy().contains("kubepods")
+    }
+
     /// Its directory and all those below it, parents first.
     pub(super) fn subtree(&self) -> io::Result<Vec<PathBuf>> {
         subtree(&self.path)

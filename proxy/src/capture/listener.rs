@@ -18,6 +18,7 @@ use super::namespace::Namespace;
 use super::routes::{Changes, Routes};
 use super::sockets::TcpSocket;
 use super::upstream::Upstream;
+use super::wait::Waiter;
 use super::{Context, Task, loopback, process_name, syscall};
 use crate::net::Accepted;
 use crate::port::{LONGEST_PAUSE, Port, Warnings};
@@ -185,6 +186,16 @@ impl Inner {
             loopback::turn_away(port, client, source, workload, Direction::Outbound, events);
             return Ok(false);
         };
+        if origin.destination.is_wait() {
+            // It fails only once capture has ended.
+            let _ = self.context.waiters.send(Waiter {
+                client: client.into(),
+                slot: self.slot,
+                namespace: self.namespace.inode,
+                pid: origin.caller.pid,
+            });
+            return Ok(true);
+        }
         let is_inbound =
             |member: &&Arc<Member>| member.ports.contains(&(origin.destination.port as u16));
         let caller = self.member.as_ref().filter(is_inbound);
@@ -209,7 +220,9 @@ impl Inner {
     }
 
     fn lose(&self, flow: &Flow) {
-        if let Some(origin) = self.context.maps.take_flow(self.slot, flow) {
+        if let Some(origin) = self.context.maps.take_flow(self.slot, flow)
+            && !origin.destination.is_wait()
+        {
             let closed = Closed {
                 outcome: Carried::Failed,
                 reason: Some("it ended before Weir could accept it".to_owned()),

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::mem::offset_of;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use aya::Ebpf;
 use aya::maps::lpm_trie::Key;
@@ -154,7 +155,10 @@ impl Maps {
     /// Removes a flow, and gives its place in the workload's share back.
     pub(super) fn take_flow(&self, slot: u32, flow: &Flow) -> Option<Origin> {
         let origin = syscall::take(&self.flows, flow)?;
-        self.shares.counters(slot)[PENDING].fetch_sub(1, Ordering::Relaxed);
+        self.shares
+            .counters(slot)
+            .pending
+            .fetch_sub(1, Ordering::Relaxed);
         Some(origin)
     }
 
@@ -170,7 +174,18 @@ impl Maps {
 pub(super) struct Shares(NonNull<[Counters; MAX_WORKLOADS]>);
 
 /// The fields of a [`Share`].
-type Counters = [AtomicU32; 2];
+#[repr(C)]
+struct Counters {
+    pending: AtomicU32,
+    limit: AtomicU32,
+    missed: AtomicU64,
+}
+
+const _: () = {
+    assert!(size_of::<Counters>() == size_of::<Share>());
+    assert!(offset_of!(Counters, pending) == offset_of!(Share, pending));
+    assert!(offset_of!(Counters, missed) == offset_of!(Share, missed));
+};
 
 impl Shares {
     fn map(array: &MapData) -> io::Result<Self> {
@@ -191,17 +206,25 @@ impl Shares {
 
     /// Readies a slot for a new workload.
     pub(super) fn reset(&self, slot: u32, limit: usize) {
-        self.counters(slot)[PENDING].store(0, Ordering::Relaxed);
+        self.counters(slot).pending.store(0, Ordering::Relaxed);
+        self.counters(slot).missed.store(0, Ordering::Relaxed);
         self.set_limit(slot, limit);
     }
 
     pub(super) fn set_limit(&self, slot: u32, limit: usize) {
-        self.counters(slot)[LIMIT].store(limit as u32, Ordering::Relaxed);
+        self.counters(slot)
+            .limit
+            .store(limit as u32, Ordering::Relaxed);
     }
 
     /// How many of the workload's connections are redirected and not yet accepted.
     pub(super) fn pending(&self, slot: u32) -> u32 {
-        self.counters(slot)[PENDING].load(Ordering::Relaxed)
+        self.counters(slot).pending.load(Ordering::Relaxed)
+    }
+
+    /// How many of its connections could not be redirected.
+    pub(super) fn missed(&self, slot: u32) -> u64 {
+        self.counters(slot).missed.load(Ordering::Relaxed)
     }
 
     fn counters(&self, slot: u32) -> &Counters {
@@ -242,6 +265,4 @@ pub(super) fn to_io(error: MapError) -> io::Error {
 pub(super) const IF_ABSENT: u64 = 1;
 pub(super) const IF_PRESENT: u64 = 2;
 
-const PENDING: usize = std::mem::offset_of!(Share, pending) / size_of::<u32>();
-const LIMIT: usize = std::mem::offset_of!(Share, limit) / size_of::<u32>();
 const SIZE: NonZeroUsize = NonZeroUsize::new(size_of::<[Share; MAX_WORKLOADS]>()).unwrap();

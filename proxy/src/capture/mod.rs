@@ -20,6 +20,7 @@ mod inbound;
 mod listener;
 mod loopback;
 mod maps;
+mod misses;
 mod namespace;
 mod netlink;
 mod owner;
@@ -33,6 +34,7 @@ mod syscall;
 mod target;
 pub(crate) mod trust;
 mod upstream;
+pub(crate) mod wait;
 mod workloads;
 
 use std::cell::{Cell, RefCell};
@@ -54,9 +56,10 @@ pub(crate) use programs::Verified;
 pub(crate) use sockets::unread_at_home;
 pub(crate) use syscall::unread_by_peer;
 pub(crate) use target::{Selector, Target};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
 use trust::Injector;
+use wait::Waiter;
 use weir_common::{Caller, MAX_WORKLOADS, Notice};
 use workloads::{Entry, Workloads};
 
@@ -73,6 +76,8 @@ pub(crate) struct Settings<'a> {
     pub(crate) state_directory: &'a Path,
     /// The certificate, in PEM, that workloads are made to trust.
     pub(crate) trust: Option<&'a str>,
+    /// Gives the certificate of the CA that intercepts now, for a workload that waits.
+    pub(crate) authority: Box<dyn Fn() -> Option<String>>,
     /// Whether UDP to port 443 is refused.
     pub(crate) refuses_quic: bool,
     /// Whether a connection that cannot be redirected is refused, rather than going direct.
@@ -89,7 +94,7 @@ pub(crate) struct Capture {
     changing: Mutex<()>,
     context: Rc<Context>,
     workloads: Rc<Workloads>,
-    _tasks: [Task; 3],
+    _tasks: [Task; 4],
     /// Last, because dropping it waits, and nothing may be redirected meanwhile.
     injector: Option<Injector>,
 }
@@ -108,6 +113,7 @@ impl Capture {
         // Without it, such a container is still noticed, at its first socket.
         let births = Births::new()
             .inspect_err(|error| tracing::warn!("cannot watch for new cgroups: {error}"));
+        let (waiters, waiting) = mpsc::unbounded_channel();
         let context = Rc::new(Context {
             births: births.ok(),
             maps,
@@ -118,6 +124,8 @@ impl Capture {
             refuses_quic: Cell::new(settings.refuses_quic),
             events: settings.events,
             serve: settings.serve,
+            waiters,
+            authority: settings.authority,
         });
         let workloads = Rc::new(Workloads::new(settings.connections.max(SMALLEST_SHARE)));
 
@@ -132,12 +140,13 @@ impl Capture {
             }
         });
         let births = Task::spawn(Rc::clone(&workloads).follow_births(Rc::clone(&context)));
+        let answers = Task::spawn(wait::answer_all(waiting, Rc::clone(&workloads)));
         Ok(Self {
             programs: RefCell::new(programs),
             changing: Mutex::default(),
             context,
             workloads,
-            _tasks: [notices, births, Task::spawn(feeds.log.forward())],
+            _tasks: [notices, births, answers, Task::spawn(feeds.log.forward())],
             injector: settings.trust.map(Injector::new),
         })
     }
@@ -323,6 +332,9 @@ struct Context {
     refuses_quic: Cell<bool>,
     events: Events,
     serve: Box<dyn Fn(Accepted)>,
+    /// Emptied on this same thread, so it holds at most one turn's connections.
+    waiters: mpsc::UnboundedSender<Waiter>,
+    authority: Box<dyn Fn() -> Option<String>>,
 }
 
 /// A task that ends when this is dropped.

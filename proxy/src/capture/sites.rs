@@ -18,6 +18,9 @@ pub(super) struct Sites {
     by_inode: RefCell<HashMap<u64, Site>>,
     /// Whether flows were pending at the last [`tidy`](Self::tidy).
     was_pending: Cell<bool>,
+    /// A pod's sandbox keeps a process in its namespace for as long as that is used. In any other, such
+    /// as Weir's own, its runtime is only passing through.
+    is_pod: bool,
     slot: u32,
     workload: Arc<Workload>,
     /// Present if the workload has inbound ports.
@@ -38,6 +41,7 @@ impl Sites {
         Self {
             by_inode: RefCell::default(),
             was_pending: Cell::new(false),
+            is_pod: target.cgroup.is_kubelets(),
             slot,
             workload: Arc::clone(&target.workload),
             member: Member::of(target),
@@ -45,8 +49,12 @@ impl Sites {
         }
     }
 
-    /// Listens in Weir's own namespace.
+    /// Listens in Weir's own namespace, where a process that joins an empty cgroup most often is. That
+    /// covers its very first connection.
     pub(super) fn listen_at_home(&self) -> io::Result<()> {
+        if self.is_pod {
+            return Ok(());
+        }
         self.listen(Arc::clone(&self.context.home), None)
     }
 
@@ -66,7 +74,7 @@ impl Sites {
         // A listener holds its namespace, and with it the interfaces and addresses of a dead container.
         self.by_inode.borrow_mut().retain(|_, site| {
             site.last_used.elapsed() < LINGER
-                || site.listener.namespace().is_permanent()
+                || (!self.is_pod && site.listener.namespace().is_permanent())
                 || !site.listener.accept_waiting()
         });
         result
@@ -78,7 +86,7 @@ impl Sites {
         for (inode, site) in self.by_inode.borrow_mut().iter_mut() {
             match site.witness.map(Namespace::inode_of) {
                 Some(Ok(current)) if current == *inode => site.last_used = Instant::now(),
-                _ => has_lost |= *inode != self.context.home.inode,
+                _ => has_lost |= self.is_pod || *inode != self.context.home.inode,
             }
         }
         has_lost
@@ -151,6 +159,12 @@ impl Sites {
                 && (site.witness).is_some_and(|it| Namespace::inode_of(it).ok() == Some(inode))
         };
         self.member.is_some() && self.by_inode.borrow().iter().any(is_there)
+    }
+
+    /// Whether callers of the inbound ports, if there are any, are steered in `namespace`.
+    pub(super) fn is_steered(&self, namespace: u64) -> bool {
+        let sites = self.by_inode.borrow();
+        self.member.is_none() || (sites.get(&namespace)).is_some_and(|it| it.steering.is_some())
     }
 
     fn visit(&self, thread: u32, seen: &mut HashSet<u64>) -> io::Result<()> {

@@ -46,6 +46,10 @@ impl Workloads {
         }
     }
 
+    pub(super) fn attachment(&self, slot: u32) -> Option<Rc<Attachment>> {
+        Some(Rc::clone(&self.by_slot.borrow().get(&slot)?.attachment))
+    }
+
     pub(super) fn attachments(&self) -> Vec<Rc<Attachment>> {
         let by_slot = self.by_slot.borrow();
         by_slot

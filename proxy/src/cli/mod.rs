@@ -19,6 +19,7 @@ mod run;
 mod sessions;
 mod signals;
 mod top;
+mod wait;
 mod watch;
 
 use std::process::ExitCode;
@@ -45,6 +46,7 @@ enum Command {
     Exec(exec::Exec),
     Attach(attach::Attach),
     Detach(detach::Detach),
+    Wait(wait::Wait),
     Doctor(doctor::Doctor),
     Check(check::Check),
     Ca(ca::Ca),
@@ -71,6 +73,7 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
         Command::Exec(exec) => exec.execute(&registry),
         Command::Attach(attach) => attach.execute(),
         Command::Detach(detach) => detach.execute(),
+        Command::Wait(wait) => wait.execute(),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Check(check) => check.execute(&registry),
         Command::Ca(ca) => ca.execute(),

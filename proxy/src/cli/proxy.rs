@@ -184,6 +184,7 @@ impl Plan {
                 (Rc::clone(&relay), events.clone(), options.state_dir.clone());
             move |verified, config: &Config| {
                 let (settings, relay) = (relay.settings(), Rc::clone(&relay));
+                let interceptor = Rc::clone(&relay);
                 Capture::start(
                     verified,
                     capture::Settings {
@@ -191,6 +192,10 @@ impl Plan {
                         connections: config.limits.connections,
                         state_directory: &state,
                         trust: trust.as_deref(),
+                        authority: Box::new(move || {
+                            let tls = interceptor.settings().tls.clone()?;
+                            Some(tls.authority.certificate().to_owned())
+                        }),
                         refuses_quic: config.tls.refuses_quic(),
                         enforces: settings.pipeline.enforces(),
                         events: events.clone(),

@@ -25,6 +25,7 @@ use mistake::Mistake;
 use node::Node;
 use plugins::Listed;
 pub(crate) use plugins::Registry;
+pub(crate) use quantity::parse_time;
 pub(crate) use source::Source;
 pub(crate) use tls::{CaFiles, TlsConfig, Trust};
 pub(crate) use watch::Watch;

@@ -10,6 +10,14 @@ pub(super) fn time(node: &Node, range: RangeInclusive<u64>) -> Result<Duration, 
     TIME.read(node, range).map(Duration::from_millis)
 }
 
+/// A time on the command line.
+pub(crate) fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let time = TIME.parse(text).ok_or(TIME.help)?;
+    (time > 0)
+        .then(|| Duration::from_millis(time))
+        .ok_or("write 1ms or more")
+}
+
 pub(super) fn size(node: &Node, range: RangeInclusive<u64>) -> Result<usize, Mistake> {
     SIZE.read(node, range).map(saturate)
 }

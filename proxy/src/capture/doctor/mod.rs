@@ -71,6 +71,7 @@ impl Examination<'_> {
             connections: Limits::default().connections,
             state_directory: self.state_directory,
             trust: None,
+            authority: Box::new(|| None),
             refuses_quic: true,
             enforces: false,
             events: Arc::new(Unlogged),

@@ -7,12 +7,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::Enclosure;
 use super::job::{Job, Order, Report, Running, Users, lend};
 use super::journal::{Journal, NO_PROPAGATION, PROPAGATES};
+use super::question::{Question, Verdict};
 use crate::capture::cgroup::Cgroup;
 use crate::capture::target::{Target, refusal};
 use crate::error::Error;
@@ -37,6 +39,8 @@ struct Place {
     stage: Stage,
     /// Those whose bundles have been looked for.
     served: Members,
+    /// A bundle was left without the CA, because a mount there would propagate.
+    is_shared: bool,
     found: Instant,
     next_visit: Instant,
     last_used: Instant,
@@ -106,8 +110,11 @@ impl Follower {
     }
 
     /// Returns when the injection is over.
-    pub(super) fn follow(mut self) {
+    pub(super) fn follow(mut self, asked: &Receiver<Question>) {
+        let mut questions = Vec::new();
         while !self.is_over.load(Ordering::Relaxed) {
+            // Before the census, which must have those who ask.
+            questions.extend(asked.try_iter());
             let start = Instant::now();
             let census = self.census();
             // Whatever a workload does to set this off, counting takes a fifth of a core at most.
@@ -115,6 +122,13 @@ impl Follower {
             match census {
                 Ok(census) => drop(self.look(census)),
                 Err(error) => tracing::debug!("cannot list a workload's processes: {error}"),
+            }
+            for question in std::mem::take(&mut questions) {
+                match self.judge(question.pid) {
+                    Some(verdict) => question.answer(verdict),
+                    None if question.reply.is_closed() => {}
+                    None => questions.push(question),
+                }
             }
             thread::sleep(rest.min(TICK));
 
@@ -126,14 +140,26 @@ impl Follower {
         }
     }
 
+    /// `None` until the bundles of the process `pid` have been looked for.
+    fn judge(&self, pid: u32) -> Option<Verdict> {
+        let Ok((inode, member)) = member(pid) else {
+            return Some(Err("Weir cannot see its process, to inject trust"));
+        };
+        if self.host.contains(&inode) {
+            return Some(Err("trust is not injected into the host's mount namespace"));
+        }
+        let place = self.places.get(&inode)?;
+        if place.stage == Stage::Failed || place.is_shared {
+            return Some(Err("trust cannot be injected"));
+        }
+        place.served.contains(&member).then_some(Ok(()))
+    }
+
     /// The workload's processes, by mount namespace. None of this touches the workload's files.
     fn census(&self) -> io::Result<BTreeMap<u64, Members>> {
         let mut census = BTreeMap::<_, Members>::new();
-        for pid in self.cgroup.processes()? {
-            let executable = fs::read_link(format!("/proc/{pid}/exe"));
-            if let (Ok(inode), Ok(executable)) = (namespace_of(pid), executable) {
-                census.entry(inode).or_default().insert((pid, executable));
-            }
+        for (inode, member) in self.cgroup.processes()?.into_iter().flat_map(member) {
+            census.entry(inode).or_default().insert(member);
         }
         Ok(census)
     }
@@ -220,6 +246,7 @@ impl Follower {
         self.journal.record(&reports);
 
         place.last_used = Instant::now();
+        place.is_shared |= reports.iter().any(|it| matches!(it, Report::Shared(_)));
         let rest = match reports.last() {
             Some(Report::Done) if is_first && reports.contains(&Report::Unready) => {
                 if place.found.elapsed() > OVERDUE {
@@ -282,6 +309,7 @@ impl Place {
             namespace,
             stage: Stage::Unready,
             served: Members::new(),
+            is_shared: false,
             found: now,
             next_visit: now,
             last_used: now,
@@ -317,6 +345,12 @@ fn finish(helper: io::Result<Running>, is_cancelled: impl Fn() -> bool) -> Vec<R
 
 fn is_trusting(report: &Report) -> bool {
     matches!(report, Report::Injected(_) | Report::Present(_))
+}
+
+/// A process's mount namespace, and the process as one of its [`Members`].
+fn member(pid: u32) -> io::Result<(u64, (u32, PathBuf))> {
+    let executable = fs::read_link(format!("/proc/{pid}/exe"))?;
+    Ok((namespace_of(pid)?, (pid, executable)))
 }
 
 fn namespace_of(process: impl std::fmt::Display) -> io::Result<u64> {

@@ -10,19 +10,23 @@ mod job;
 mod journal;
 mod node;
 mod program;
+mod question;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle, Thread};
 
 pub(super) use enclosure::Enclosure;
 use follower::Follower;
 pub(super) use node::ExtraCertificates;
+pub(super) use question::Answer;
+use question::Question;
 use tokio::sync::oneshot;
 
 use super::target::Target;
+use super::wait::MAX_WAITERS;
 use crate::error::Error;
 
 /// Injects one CA into workloads. Dropping it waits until each [`Injection`] is undone.
@@ -45,6 +49,7 @@ impl Injector {
         let is_over = Arc::<AtomicBool>::default();
         let mut follower = Follower::new(target, &self.certificate, &is_over)?;
         let (enclosure, (report, begun)) = (target.enclosure.clone(), oneshot::channel());
+        let (questions, asked) = mpsc::sync_channel(MAX_WAITERS);
         let earlier = self.followers.borrow_mut().remove(&target.cgroup.id);
         let follow = move || {
             // One of an earlier attach may still be taking the CA out, and would take this one's.
@@ -54,7 +59,7 @@ impl Injector {
             match follower.begin(enclosure) {
                 Ok(()) => {
                     drop(report.send(Ok(())));
-                    follower.follow();
+                    follower.follow(&asked);
                 }
                 Err(error) => {
                     drop(follower);
@@ -69,6 +74,7 @@ impl Injector {
         let injection = || Injection {
             follower: thread.thread().clone(),
             is_over: Arc::clone(&is_over),
+            questions: questions.clone(),
         };
         let (kept, given) = (injection(), injection());
         self.keep(target.cgroup.id, kept, thread);
@@ -101,9 +107,22 @@ impl Drop for Injector {
 pub(super) struct Injection {
     follower: Thread,
     is_over: Arc<AtomicBool>,
+    questions: mpsc::SyncSender<Question>,
 }
 
 impl Injection {
+    /// Asks whether the CA is in the bundles of the process `pid`.
+    pub(super) fn ask(&self, pid: u32) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        if let Err(mpsc::TrySendError::Full(question)) =
+            self.questions.try_send(Question { pid, reply })
+        {
+            question.answer(Err("injecting trust is slow"));
+        }
+        self.refresh();
+        answer
+    }
+
     /// Looks for new processes now, rather than within a second.
     pub(super) fn refresh(&self) {
         self.follower.unpark();

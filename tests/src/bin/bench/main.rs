@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: Weir beside other proxies, in interleaved rounds, as Markdown tables.
 
 mod certificates;
+mod node;
 mod proxies;
 mod rows;
 
@@ -40,6 +41,7 @@ fn main() {
         compare(&options, *protocol);
     }
     scale(&options);
+    node::measure(&options.filter);
     if "at rest".contains(&options.filter) {
         rest(&options);
     }

@@ -1,0 +1,3 @@
+//! Weir on a node: pods from their first connection, through crashes and upgrades.
+
+mod wait;
