@@ -157,6 +157,8 @@ pub struct Caller {
     pub pid: u32,
     /// Its name, padded with zeros.
     pub name: [u8; 16],
+    /// The id of its own cgroup, as bytes in the machine's order, which need no padding.
+    pub cgroup: [u8; 8],
 }
 
 /// A workload's part of the map of flows, and its count of what it did outside that.
@@ -333,12 +335,12 @@ const _: () = {
     assert!(size_of::<Site>() == 8 + 8);
     assert!(size_of::<Listener>() == 8 + 4 + 2 + 2);
     assert!(size_of::<Flow>() == 4 + 20);
-    assert!(size_of::<Origin>() == 20 + 4 + 16 + 4);
+    assert!(size_of::<Origin>() == 20 + 4 + 16 + 8 + 4);
     assert!(size_of::<Share>() == 4 + 4 + 8);
     assert!(size_of::<Prefix>() * 8 == Prefix::BITS as usize);
     assert!(size_of::<Door>() == 8 + 4 + 4);
     assert!(size_of::<Bound>() == 4 + 8 * 16);
     assert!(size_of::<Dial>() == 8 + 20 + 20);
-    assert!(size_of::<Notice>() == 4 + 4 + 44);
+    assert!(size_of::<Notice>() == 4 + 4 + 52);
     assert!(size_of::<Owner>() == 4 + 4 + 4096);
 };

@@ -1,6 +1,6 @@
 //! Tells the proxy what it cannot see for itself.
 
-use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
+use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_ktime_get_ns};
 use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid};
 use weir_common::{Caller, Endpoint, Notice, Origin, Site};
 
@@ -35,6 +35,8 @@ pub fn caller() -> Caller {
     Caller {
         pid: (bpf_get_current_pid_tgid() >> 32) as u32,
         name: bpf_get_current_comm().unwrap_or_default(),
+        // SAFETY: the helper has no preconditions.
+        cgroup: unsafe { bpf_get_current_cgroup_id() }.to_ne_bytes(),
     }
 }
 

@@ -10,6 +10,7 @@ mod error;
 mod explicit;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod kubernetes;
 mod limits;
 mod listeners;
 mod load;

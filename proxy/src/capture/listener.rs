@@ -19,7 +19,7 @@ use super::routes::{Changes, Routes};
 use super::sockets::TcpSocket;
 use super::upstream::Upstream;
 use super::wait::Waiter;
-use super::{Context, Task, loopback, process_name, syscall};
+use super::{Context, Task, container, loopback, process_name, syscall};
 use crate::net::Accepted;
 use crate::port::{LONGEST_PAUSE, Port, Warnings};
 use crate::session::{Carried, Closed, Direction, Event, Peers, Workload};
@@ -216,6 +216,7 @@ impl Inner {
             destination: origin.destination.into(),
             pid: Some(origin.caller.pid),
             process: Some(process_name(&origin.caller)),
+            container: container::of_caller(&self.workload, &origin.caller),
         }
     }
 

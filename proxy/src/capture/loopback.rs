@@ -47,6 +47,7 @@ pub(super) fn turn_away(
         destination: port.address,
         pid: None,
         process: None,
+        container: None,
     };
     let closed = Closed {
         outcome: Carried::Refused,

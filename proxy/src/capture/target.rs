@@ -158,7 +158,7 @@ fn cgroup_of(pid: u32, host: &Host) -> Result<PathBuf, Error> {
     })
 }
 
-fn check_path(given: &Path, host: &Host) -> Result<PathBuf, Error> {
+pub(super) fn check_path(given: &Path, host: &Host) -> Result<PathBuf, Error> {
     let hierarchy = &host.hierarchy.point;
     let wrong = |reason: &dyn Display| {
         // `/proc/PID/cgroup` gives paths without the mount point.

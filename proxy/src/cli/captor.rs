@@ -25,8 +25,8 @@ pub(super) struct Captor {
     config: RefCell<Arc<Config>>,
     load: Box<Load>,
     relay: Rc<Relay>,
-    /// A detach has left no workload, so the operator means to attach another.
-    was_emptied: Cell<bool>,
+    /// More workloads are to come: pods, or another after a detach that has left none.
+    expects_more: Cell<bool>,
     is_stopping: watch::Sender<bool>,
 }
 
@@ -45,7 +45,7 @@ impl Captor {
             config: RefCell::new(config),
             load: Box::new(load),
             relay,
-            was_emptied: Cell::new(false),
+            expects_more: Cell::new(false),
             is_stopping: watch::Sender::new(false),
         })
     }
@@ -59,16 +59,26 @@ impl Captor {
         if targets.is_empty() {
             return Ok(Vec::new());
         }
-        let capture = match self.capture() {
-            Some(capture) => capture,
-            None => self.start(Verified::load(&self.config.borrow().capture)?)?,
-        };
+        let capture = self.loaded()?;
         let (new, old) = capture.attach(targets).await?;
         // Nothing has been awaited since redirecting began, so this is before any connection.
         for captured in &new {
             (self.relay).welcome(&captured.workload, !captured.inbound.is_empty());
         }
         Ok([new, old].concat())
+    }
+
+    /// Loads the programs for workloads that come and go, so that Weir outlasts them all.
+    pub(super) fn stand_by(&self) -> Result<Rc<Capture>, Error> {
+        self.expects_more.set(true);
+        self.loaded()
+    }
+
+    fn loaded(&self) -> Result<Rc<Capture>, Error> {
+        match self.capture() {
+            Some(capture) => Ok(capture),
+            None => self.start(Verified::load(&self.config.borrow().capture)?),
+        }
     }
 
     /// Of two attaches that have both loaded the programs, the first decides.
@@ -92,7 +102,7 @@ impl Captor {
     pub(super) async fn ended(&self) {
         if let Some(capture) = self.capture() {
             capture.ended().await;
-            if !self.was_emptied.get() {
+            if !self.expects_more.get() {
                 return;
             }
         }
@@ -137,11 +147,16 @@ impl Captor {
     }
 
     async fn change<T>(&self, change: impl Future<Output = Result<T, Refusal>>, reply: Reply<T>) {
+        (self.until_stopping(async { drop(reply.send(change.await)) })).await;
+    }
+
+    /// Abandons `work` once Weir takes no more changes.
+    pub(super) async fn until_stopping(&self, work: impl Future<Output = ()>) {
         let mut is_stopping = self.is_stopping.subscribe();
         tokio::select! {
             biased;
             _ = is_stopping.wait_for(|&is_stopping| is_stopping) => {}
-            changed = change => drop(reply.send(changed)),
+            () = work => {}
         }
     }
 
@@ -198,7 +213,7 @@ impl Captor {
         let ids: Vec<_> = by_path.chain(by_name).collect::<Result<_, _>>()?;
         let detached = capture.detach(&ids, "an operator detached it").await;
         if capture.captured().is_empty() {
-            self.was_emptied.set(true);
+            self.expects_more.set(true);
         }
         Ok(detached)
     }

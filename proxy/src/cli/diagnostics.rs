@@ -9,7 +9,7 @@ use std::{env, thread};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -39,7 +39,9 @@ impl Diagnostics {
             .ok()
             .filter(|wanted| !wanted.is_empty());
         let filter = wanted.map(|wanted| wanted.parse::<Targets>()).transpose();
-        let default = || Targets::new().with_default(Level::INFO);
+        // The Kubernetes client logs each failed attempt, and Weir reports the outage once.
+        let quiet = Targets::new().with_target("kube_client", LevelFilter::OFF);
+        let default = || quiet.with_default(Level::INFO);
         let subscriber = tracing_subscriber::fmt()
             .with_writer(Arc::clone(&diagnostics))
             .with_max_level(Level::TRACE)

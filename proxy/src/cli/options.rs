@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser, TypedValueParser};
 
+use super::cluster::Cluster;
 use crate::capture::Selector;
 use crate::config::HostPattern;
 use crate::error::Error;
@@ -18,6 +19,9 @@ use crate::output::admin::Targets;
 pub(super) struct Options {
     #[command(flatten)]
     pub(super) selection: Selection,
+
+    #[command(flatten)]
+    pub(super) cluster: Cluster,
 
     /// See the calls that arrive at a port of the targets, and tie their own calls to them (repeatable)
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]

@@ -8,9 +8,10 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
 use super::captor::Captor;
 use super::loader::{Loaded, Loader, warn_of_plugins};
 use super::options::Options;
+use super::pods;
 use super::reload::Reloader;
 use super::signals::Signals;
-use crate::capture::{self, Capture, Host, Target};
+use crate::capture::{self, Capture, Host, Kubepods, Target};
 use crate::config::{Config, Registry, Source, Trust};
 use crate::error::{Error, HELP};
 use crate::explicit::{self, Bound, Explicit};
@@ -25,6 +26,7 @@ pub(super) struct Plan {
     /// `None` while nothing is to be captured, which takes no privileges.
     host: Option<Host>,
     targets: Vec<Target>,
+    pods: Option<pods::Wanted>,
     listeners: Bound,
     /// The admin socket, or why Weir goes without its default one.
     socket: Result<Socket, Error>,
@@ -48,7 +50,8 @@ impl Plan {
         let mut loader = Loader::new(&options, registry);
         let mut config = loader.read(source.as_ref())?;
         let selectors = options.selection.selectors();
-        let captures = has_command || !selectors.is_empty();
+        let query = options.cluster.query(has_command)?;
+        let captures = has_command || !selectors.is_empty() || query.is_some();
         if config.tls.trust == Trust::Inject && !captures && options.admin.is_none() {
             return Err(
                 Error::usage("trust is injected only into captured workloads").help(
@@ -73,6 +76,14 @@ impl Plan {
         for target in &mut targets {
             target.inbound.extend(&options.inbound);
         }
+        let pods = query.zip(host.as_ref()).map(|(query, host)| {
+            Ok(pods::Wanted {
+                query,
+                kubepods: Kubepods::open(options.cluster.cgroup_root.as_deref(), host)?,
+                inbound: options.inbound.clone(),
+            })
+        });
+        let pods = pods.transpose()?;
         let has_one_workload = !captures && options.forward_allow.is_empty();
         config.sessions.expects_callers = has_one_workload && !options.reverse.is_empty();
         let loaded = loader.load(config, pipeline)?;
@@ -84,6 +95,7 @@ impl Plan {
             socket,
             host,
             targets,
+            pods,
             listeners,
             metrics,
             local: None,
@@ -149,6 +161,7 @@ impl Plan {
             socket,
             host,
             targets,
+            pods,
             listeners,
             local,
             options,
@@ -206,6 +219,9 @@ impl Plan {
         };
         let captor = Captor::new(host, config.clone(), Rc::clone(&relay), load);
         captor.attach(targets).await?;
+        if let Some(wanted) = pods {
+            pods::cover(wanted, &captor, &service, events.clone()).await?;
+        }
         let swap = {
             let (relay, feed, captor) = (Rc::clone(&relay), feed.clone(), Rc::clone(&captor));
             move |loaded: Loaded| {

@@ -28,8 +28,14 @@ impl Run {
     pub(super) fn execute(self, registry: &Registry) -> Result<ExitCode, Error> {
         block_on(async {
             let signals = Signals::take(&[SIGHUP, SIGINT, SIGTERM])?;
+            // The first list of pods is awaited for as long as the API server is away.
+            let may_wait = self.options.cluster.kubernetes;
             let plan = Plan::new(self.options, registry, false)?;
-            let proxy = plan.start(Destination::Stdout).await?;
+            let stopped = async { while signals.next().await.signal == SIGHUP {} };
+            let proxy = tokio::select! {
+                proxy = plan.start(Destination::Stdout) => proxy?,
+                () = stopped, if may_wait => return Ok(ExitCode::SUCCESS),
+            };
             tokio::select! {
                 () = proxy.ended() => {}
                 () = proxy.interrupted(&signals) => {}
@@ -44,6 +50,7 @@ const EXAMPLES: &str = "\
 Examples:
   sudo weir run --container my-agent
   sudo weir run --pid 4242 --content
+  sudo weir run --kubernetes --node worker-1
   sudo weir run --admin /run/weir.sock
   weir run --forward 127.0.0.1:3128 --reverse 0.0.0.0:8080=127.0.0.1:9000
   sudo weir run --cgroup /sys/fs/cgroup/system.slice/agent.service --log-format json | jq .";

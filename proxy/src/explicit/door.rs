@@ -131,6 +131,7 @@ fn peers(arrival: &Arrival, direction: Direction, workload: &Arc<Workload>) -> P
         destination: arrival.destination,
         pid: None,
         process: None,
+        container: None,
     }
 }
 

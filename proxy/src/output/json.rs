@@ -102,7 +102,7 @@ fn coverage(kind: &'static str, workload: &Workload, reason: &str, line: &mut Ve
 }
 
 fn connection(peers: &Peers, closed: &Closed, line: &mut Vec<u8>) {
-    fields!(line, "type": Name("connection"), "workload": peers.workload);
+    fields!(line, "type": Name("connection"), "workload": Caller(peers));
     ends(peers, line);
     fields!(line,
         "outcome": Name(closed.outcome.as_str()),
@@ -117,7 +117,7 @@ fn connection(peers: &Peers, closed: &Closed, line: &mut Vec<u8>) {
 }
 
 fn exchange(kind: &'static str, call: &Call, line: &mut Vec<u8>) {
-    let workload = &call.peers.workload;
+    let workload = Caller(&call.peers);
     fields!(line,
         "type": Name(kind),
         "workload": workload,
@@ -216,9 +216,30 @@ impl<T: Put> Put for Vec<T> {
 
 impl Put for Workload {
     fn put(&self, line: &mut Vec<u8>) {
-        self.id.put_after(r#"{"id":"#, line);
-        fields!(line, "name": self.name, "container": self.container);
+        begin_workload(self, line);
         line.push(b'}');
+    }
+}
+
+/// A connection's workload, with the container that made it if that is one of a pod's.
+struct Caller<'a>(&'a Peers);
+
+impl Put for Caller<'_> {
+    fn put(&self, line: &mut Vec<u8>) {
+        begin_workload(&self.0.workload, line);
+        if let Some(container) = &self.0.container {
+            fields!(line, "container": container.id, "container_name": container.name.get().map(String::as_str));
+        }
+        line.push(b'}');
+    }
+}
+
+/// Appends an object that says which workload this is, and leaves it open.
+pub(super) fn begin_workload(workload: &Workload, line: &mut Vec<u8>) {
+    workload.id.put_after(r#"{"id":"#, line);
+    fields!(line, "name": workload.name, "container": workload.container);
+    if let Some(pod) = &workload.pod {
+        fields!(line, "namespace": pod.namespace, "pod": pod.name);
     }
 }
 

@@ -115,6 +115,7 @@ pub(crate) fn peers(workload: &str) -> Peers {
         destination: ([127, 0, 0, 1], 2).into(),
         pid: None,
         process: None,
+        container: None,
     }
 }
 

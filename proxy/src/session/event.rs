@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::pod::{Container, Pod};
 use super::{Attribution, Coverage, Evicted, Placement, Protocol, Totals};
 use crate::budget::Exhausted;
 
@@ -68,8 +69,19 @@ pub(crate) struct Workload {
     pub(crate) name: String,
     /// The container's id.
     pub(crate) container: Option<String>,
+    pub(crate) pod: Option<Arc<Pod>>,
     /// Shared with its clones.
     pub(crate) coverage: Arc<Coverage>,
+}
+
+impl Workload {
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        Some(&self.pod.as_ref()?.namespace)
+    }
+
+    pub(crate) fn pod_name(&self) -> Option<&str> {
+        Some(&self.pod.as_ref()?.name)
+    }
 }
 
 /// The two ends of a connection.
@@ -82,6 +94,19 @@ pub(crate) struct Peers {
     pub(crate) destination: SocketAddr,
     pub(crate) pid: Option<u32>,
     pub(crate) process: Option<String>,
+    /// In a pod, the one that the process is in.
+    pub(crate) container: Option<Arc<Container>>,
+}
+
+impl Peers {
+    pub(crate) fn container_id(&self) -> Option<&str> {
+        let callers = self.container.as_ref().map(|it| it.id.as_str());
+        callers.or(self.workload.container.as_deref())
+    }
+
+    pub(crate) fn container_name(&self) -> Option<&str> {
+        Some(self.container.as_ref()?.name.get()?)
+    }
 }
 
 /// Who opened a connection.

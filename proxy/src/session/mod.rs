@@ -12,6 +12,7 @@ mod coverage;
 mod event;
 mod inbound;
 mod lineage;
+mod pod;
 mod protocol;
 mod reading;
 mod record;
@@ -40,6 +41,7 @@ pub(crate) use event::{
 };
 pub(crate) use inbound::Progress;
 pub(crate) use lineage::{Caller, Lineage};
+pub(crate) use pod::{Container, Pod};
 pub(crate) use protocol::Scalar;
 pub use protocol::{A2a, Failure, Inference, Mcp, Protocol, ToolCall, Usage};
 pub(crate) use reading::{Account, Position, Summary};

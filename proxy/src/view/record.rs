@@ -96,6 +96,23 @@ pub(crate) struct Identity {
     pub(crate) name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) container: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) container_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) pod: Option<String>,
+}
+
+impl Identity {
+    /// The whole workload: a pod without the container that one event happens to come from.
+    pub(super) fn whole(&self) -> Self {
+        Self {
+            container: self.container.clone().filter(|_| self.pod.is_none()),
+            container_name: None,
+            ..self.clone()
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -181,7 +198,7 @@ object!(Record {
     uninspected, first_byte = "first_byte_ms", duration = "duration_ms", end, verdicts,
     from, to, totals, sessions_evicted, count, needs_restart,
 });
-object! { Identity { id, name, container } }
+object! { Identity { id, name, container, container_name, namespace, pod } }
 object! { Http { method, host, path, status } }
 object! { Mcp { method, tool, resource, prompt, is_error, error, proposed_by, batch, arguments, result } }
 object! { A2a { method, state, error, message, artifact } }

@@ -100,7 +100,7 @@ impl Report {
         Identity {
             id,
             name,
-            container: None,
+            ..Identity::default()
         }
     }
 

@@ -1,11 +1,14 @@
 //! Finds running containers by reading what their runtimes leave on disk, so no daemon is needed.
 
+mod caller;
 mod records;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+
+pub(super) use caller::of_caller;
 
 use super::cgroup;
 use super::host::Host;

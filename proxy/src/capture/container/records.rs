@@ -16,9 +16,9 @@ pub(super) fn running(root: &Path, host: &Host) -> Vec<Container> {
     runc.extend(entries(root.join("run/containerd/runc")));
     let runc = runc.into_iter().flat_map(entries);
     let crun = entries(root.join("run/crun"));
-    let containerd = ["run/containerd", "run/k3s/containerd"]
+    let containerd = CONTAINERD_TASKS
         .into_iter()
-        .flat_map(|state| entries(root.join(state).join("io.containerd.runtime.v2.task")))
+        .flat_map(|tasks| entries(root.join(tasks)))
         .flat_map(entries);
 
     let mut found: Vec<_> = runc
@@ -68,6 +68,18 @@ pub(super) fn names(root: &Path) -> HashMap<String, Vec<String>> {
         }
     }
     names
+}
+
+/// What a pod's spec calls the container with this id. containerd and CRI-O write that down before
+/// the container starts, and the kubelet reports it only afterwards.
+pub(super) fn name_in_pod(root: &Path, id: &str) -> Option<String> {
+    let containerd = CONTAINERD_TASKS.map(|tasks| format!("{tasks}/k8s.io/{id}"));
+    let crio = format!("run/containers/storage/overlay-containers/{id}/userdata");
+    containerd.into_iter().chain([crio]).find_map(|bundle| {
+        let spec = json(root.join(bundle).join("config.json"))?;
+        let name = |key| spec["annotations"][key].as_str();
+        name(CONTAINERD_NAME).or(name(CRIO_NAME)).map(Into::into)
+    })
 }
 
 fn from_runc(directory: &Path, host: &Host) -> Option<Container> {
@@ -172,9 +184,11 @@ fn strings(list: &Value) -> impl Iterator<Item = &str> {
         .filter_map(Value::as_str)
 }
 
-/// Those of nerdctl, of containerd under Kubernetes, and of CRI-O.
-const NAME_ANNOTATIONS: [&str; 3] = [
-    "nerdctl/name",
-    "io.kubernetes.cri.container-name",
-    "io.kubernetes.container.name",
+const CONTAINERD_TASKS: [&str; 2] = [
+    "run/containerd/io.containerd.runtime.v2.task",
+    "run/k3s/containerd/io.containerd.runtime.v2.task",
 ];
+
+const NAME_ANNOTATIONS: [&str; 3] = ["nerdctl/name", CONTAINERD_NAME, CRIO_NAME];
+const CONTAINERD_NAME: &str = "io.kubernetes.cri.container-name";
+const CRIO_NAME: &str = "io.kubernetes.container.name";

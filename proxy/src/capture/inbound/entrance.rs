@@ -155,6 +155,7 @@ impl Entrance {
                 destination,
                 pid: None,
                 process: None,
+                container: None,
             },
             network: Arc::new(App {
                 namespace: Arc::clone(&self.namespace),

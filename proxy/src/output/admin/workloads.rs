@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use super::page::{self, Page};
 use super::{Admin, Ask, Query, Refusal, Targets};
 use crate::output::http::Response;
-use crate::output::json::{Put, fields, serialize};
+use crate::output::json::{Put, begin_workload, fields, serialize};
 use crate::session::{Account, Captured, Workload};
 
 impl Admin {
@@ -88,8 +88,7 @@ fn list(workloads: &[Captured]) -> Response {
 }
 
 fn begin(workload: &Workload, place: Option<&Captured>, body: &mut Vec<u8>) {
-    workload.id.put_after(r#"{"id":"#, body);
-    fields!(body, "name": workload.name, "container": workload.container);
+    begin_workload(workload, body);
     if let Some(place) = place {
         fields!(body, "cgroup": place.cgroup.display().to_string());
         body.extend_from_slice(br#","inbound":"#);

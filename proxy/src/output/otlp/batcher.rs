@@ -117,9 +117,9 @@ impl Batcher {
     fn encode(&mut self, batch: &[Ended]) -> (Vec<u8>, Vec<SpanId>) {
         let (mut workloads, mut roots) = (BTreeMap::new(), Vec::new());
         for ended in batch {
-            let workload = &ended.call.peers.workload;
-            let entry = workloads.entry(&workload.id);
-            let (_, spans) = entry.or_insert((workload, Vec::new()));
+            let peers = &ended.call.peers;
+            let entry = workloads.entry((&peers.workload.id, peers.container_id()));
+            let (_, spans) = entry.or_insert((peers, Vec::new()));
             if ended.call.placement.lineage == Lineage::Conversation {
                 let root = Identity::of_conversation(&ended.call);
                 if self.roots.insert(root.span) {
@@ -129,8 +129,8 @@ impl Batcher {
             }
             spans.push(conventions::span(ended, &Identity::of(&ended.call)));
         }
-        let group = |(workload, spans): (&Arc<_>, _)| proto::ResourceSpans {
-            resource: conventions::resource(workload, &self.resource),
+        let group = |(peers, spans): (&Arc<_>, _)| proto::ResourceSpans {
+            resource: conventions::resource(peers, &self.resource),
             scope_spans: proto::ScopeSpans {
                 scope: conventions::scope(),
                 spans,

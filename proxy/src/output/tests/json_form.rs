@@ -132,6 +132,7 @@ fn what_is_unknown_is_absent() {
         peers: Arc::new(Peers {
             pid: None,
             process: None,
+            container: None,
             ..peers()
         }),
         host: None,

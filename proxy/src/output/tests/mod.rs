@@ -27,6 +27,7 @@ pub(super) fn peers() -> Peers {
         destination: "[2001:db8::1]:80".parse().unwrap(),
         pid: Some(42),
         process: Some("python3".into()),
+        container: None,
     }
 }
 

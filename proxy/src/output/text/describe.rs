@@ -51,6 +51,7 @@ impl<'a> Row<'a> {
                 true => "weir",
                 false => &workload.name,
             },
+            container: workload.container_name.as_deref(),
             session: if *session == workload.id { "" } else { session },
             exchange: record.exchange,
             mark,

@@ -36,7 +36,9 @@ impl Text {
             return;
         }
         let row = Row::of(record);
-        let width = row.workload.chars().count().min(MAX_WORKLOAD_WIDTH);
+        let in_pod = row.container.map(|name| format!("{}/{name}", row.workload));
+        let workload = in_pod.as_deref().unwrap_or(row.workload);
+        let width = workload.chars().count().min(MAX_WORKLOAD_WIDTH);
         self.workload_width = self.workload_width.max(width);
         let session = label(row.session);
         self.session_width = self.session_width.max(session.chars().count());
@@ -45,7 +47,7 @@ impl Text {
 
         let mut line = Line::new(output, self.colour);
         line.cell(&time, 12, Style::Dim);
-        line.cell(row.workload, self.workload_width, Style::Plain);
+        line.cell(workload, self.workload_width, Style::Plain);
         if self.session_width > 0 {
             line.cell(&session, self.session_width, Style::Plain);
         }

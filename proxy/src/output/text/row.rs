@@ -8,6 +8,8 @@ use crate::view::{Style, brief};
 #[derive(Default)]
 pub(super) struct Row<'a> {
     pub(super) workload: &'a str,
+    /// The name of a pod's container.
+    pub(super) container: Option<&'a str>,
     /// Empty for the workload's own.
     pub(super) session: &'a str,
     pub(super) exchange: Option<u64>,

@@ -187,6 +187,7 @@ impl Policy {
                     destination: (address, port).into(),
                     pid: None,
                     process: Some(String::new()),
+                    container: None,
                 };
                 let case = Case {
                     sni,

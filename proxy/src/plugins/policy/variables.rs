@@ -139,7 +139,10 @@ pub(super) static VARIABLES: &[Variable] = {
 
         V::new("workload.id", Text, |case| text(&case.peers.workload.id)),
         V::new("workload.name", Text, |case| text(&case.peers.workload.name)),
-        V::new("workload.container", Text, |case| text(case.peers.workload.container.as_deref()?)),
+        V::new("workload.container", Text, |case| text(case.peers.container_id()?)),
+        V::new("workload.container_name", Text, |case| text(case.peers.container_name()?)),
+        V::new("workload.namespace", Text, |case| text(case.peers.workload.namespace()?)),
+        V::new("workload.pod", Text, |case| text(case.peers.workload.pod_name()?)),
         V::new("workload.totals.calls", Number, |case| number(case.spent.workload.calls)).about(Topic::Totals),
         V::new("workload.totals.errors", Number, |case| number(case.spent.workload.errors)).about(Topic::Totals),
         V::new("workload.totals.input_tokens", Number, |case| number(case.spent.workload.input_tokens)).about(Topic::Totals),

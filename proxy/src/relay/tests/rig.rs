@@ -181,6 +181,7 @@ impl Rig {
             destination,
             pid: None,
             process: None,
+            container: None,
         };
         self.relay.serve(Accepted {
             client: accepted,

@@ -287,7 +287,7 @@ impl History {
     fn workload_of(&mut self, record: &Record) -> &mut Workload {
         let key = (record.run.clone(), record.workload.id.clone());
         let workload = self.workloads.entry(key).or_insert_with(|| Workload {
-            identity: record.workload.clone(),
+            identity: record.workload.whole(),
             ..Workload::default()
         });
         workload.touched = self.clock;
@@ -300,7 +300,7 @@ impl History {
         let session = self.sessions.entry(key).or_insert_with(|| Session {
             key,
             run: record.run.clone(),
-            workload: record.workload.clone(),
+            workload: record.workload.whole(),
             id: record.session.clone(),
             former: None,
             started: None,

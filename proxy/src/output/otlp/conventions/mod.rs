@@ -22,14 +22,17 @@ use http::uri::Authority;
 use super::identity::Identity;
 use super::proto::{self, KeyValue, Span};
 use super::queue::Ended;
-use crate::session::{Call, Direction, End, Outcome, Protocol, Ruling, Workload};
+use crate::session::{Call, Direction, End, Outcome, Peers, Protocol, Ruling};
 
 /// A workload is a service, and what the operator has `given` overrides what Weir knows of it.
-pub(super) fn resource(workload: &Workload, given: &BTreeMap<String, String>) -> proto::Resource {
-    let mut attributes = Vec::new();
+pub(super) fn resource(peers: &Peers, given: &BTreeMap<String, String>) -> proto::Resource {
+    let (workload, mut attributes) = (&peers.workload, Vec::new());
     set!(attributes,
         SERVICE_NAME: &*workload.name,
-        "container.id": workload.container.as_deref(),
+        "container.id": peers.container_id(),
+        "k8s.container.name": peers.container_name(),
+        "k8s.namespace.name": workload.namespace(),
+        "k8s.pod.name": workload.pod_name(),
         "telemetry.sdk.name": "weir",
         "telemetry.sdk.language": "rust",
         "telemetry.sdk.version": VERSION,

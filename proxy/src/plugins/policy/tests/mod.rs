@@ -142,6 +142,7 @@ impl Traffic {
         Arc::new(Peers {
             destination: self.destination,
             process: Some("python3".to_owned()),
+            container: None,
             ..rig::peers("shop")
         })
     }
