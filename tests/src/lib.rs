@@ -6,6 +6,7 @@
 
 mod admin;
 mod agent;
+mod bpffs;
 mod cgroup;
 mod container;
 mod load;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 
 use admin::Admin;
 pub use agent::Agent;
+pub use bpffs::Bpffs;
 pub use cgroup::Cgroup;
 pub use container::Container;
 pub use load::{Course, Protocol, Running, pinned};

@@ -139,6 +139,6 @@ impl Namespace {
 }
 
 /// A thread's namespace is its own, so a short-lived thread needs no way back.
-fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|why| panic::resume_unwind(why))
 }

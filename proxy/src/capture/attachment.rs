@@ -1,5 +1,7 @@
 //! One captured workload: its programs, a listener in each of its namespaces, and its end.
 
+mod pinning;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
@@ -14,11 +16,13 @@ use weir_common::Notice;
 
 use super::cgroup::{Monitor, State};
 use super::misses::Misses;
+use super::owner::Predecessor;
+use super::pins::Set;
 use super::programs::{Failure, Links, Programs, describe};
 use super::sites::Sites;
 use super::target::{Lifetime, Target};
 use super::trust::{Answer, Injection, Injector};
-use super::{Context, process_name, survey, wait};
+use super::{Context, Fails, SHUT, process_name, survey, wait};
 use crate::error::Error;
 use crate::session::Event;
 
@@ -33,6 +37,8 @@ pub(super) struct Attachment {
     pub(super) followers: RefCell<Links>,
     /// Empty unless QUIC is refused, which ends when redirecting does.
     quic: RefCell<Links>,
+    /// `None` if the workload fails open.
+    pinned: RefCell<Option<Set>>,
     /// Lasts as long as the redirecting.
     trust: RefCell<Option<Injection>>,
     sites: Sites,
@@ -63,7 +69,9 @@ impl Attachment {
         let redirectors = programs
             .attach_redirectors(&target.cgroup)
             .map_err(failed)?;
-        programs.identity.ensure_alone(&target)?;
+        if programs.identity.ensure_alone(&target)? == Some(Predecessor::Dead) {
+            pinning::warn_if_out_of_reach(&target, &context.pins);
+        }
 
         let attachment = Self {
             slot,
@@ -77,6 +85,7 @@ impl Attachment {
             redirectors: RefCell::new(redirectors),
             followers: RefCell::new(followers),
             quic: RefCell::default(),
+            pinned: RefCell::default(),
             trust: RefCell::default(),
             stranger: Notify::new(),
             is_sandboxed: Cell::new(false),
@@ -128,6 +137,9 @@ impl Attachment {
                 "its QUIC cannot be refused: {}",
                 describe(&*error)
             ));
+        }
+        if let Err(reason) = self.pin_links() {
+            self.uncovered(&reason);
         }
     }
 
@@ -184,6 +196,9 @@ impl Attachment {
         let missed = |why| {
             self.misses.noticed();
             let what = match self.context.enforces.get() {
+                true if self.context.fails != Fails::Open => {
+                    format!("was refused a connection to {destination} that Weir could not carry")
+                }
                 true => {
                     format!("was refused a connection to {destination} that no plugin could judge")
                 }
@@ -193,6 +208,9 @@ impl Attachment {
         };
         match notice.kind {
             Notice::NEW_NAMESPACE => self.stranger.notify_one(),
+            Notice::NO_LISTENER if notice.workload & SHUT != 0 => {
+                missed("Weir has stopped redirecting")
+            }
             Notice::NO_LISTENER => {
                 self.stranger.notify_one();
                 missed("Weir had no listener on the loopback of its network namespace");
@@ -282,6 +300,12 @@ impl Attachment {
 
     pub(super) fn stop_redirecting(&self, reason: &str) {
         if self.detach() {
+            let reason = match (&*self.pinned.borrow(), self.context.fails) {
+                (Some(_), Fails::Closed) => {
+                    &format!("{reason}; connections are refused until it is back")
+                }
+                _ => reason,
+            };
             self.context
                 .events
                 .emit(Event::Detached(&self.target.workload, reason));
@@ -296,6 +320,7 @@ impl Attachment {
     }
 
     fn end(&self, reason: &str) {
+        self.unpin();
         self.stop_redirecting(reason);
         self.followers.take();
         self.close();
@@ -304,9 +329,14 @@ impl Attachment {
     /// Says whether it was still redirecting.
     fn detach(&self) -> bool {
         let redirectors = self.redirectors.take();
+        let is_pinned = self.pinned.borrow().is_some();
         if !redirectors.is_empty() {
+            let slot = if is_pinned { self.slot | SHUT } else { 0 };
             // The cgroup keeps its slot past a detach. This fails only if the cgroup is gone.
-            let _ = self.context.maps.set_slot(self.target.cgroup.id, 0);
+            let _ = self.context.maps.set_slot(self.target.cgroup.id, slot);
+        }
+        if is_pinned {
+            self.sites.keep_guarded();
         }
         self.sites.stop_steering();
         self.quic.take();
@@ -318,7 +348,9 @@ impl Attachment {
         if self.redirectors.borrow().is_empty() {
             return Ok(());
         }
-        let older = self.sites.steer().map_err(|error| {
+        let older = self.sites.steer();
+        self.pin_inbound()?;
+        let older = older.map_err(|error| {
             format!("cannot steer its inbound ports in its network namespace: {error}")
         })?;
         self.unsteered.set(match older {
@@ -389,6 +421,9 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
+        if self.context.fails == Fails::ClosedIfKilled {
+            self.unpin();
+        }
         self.detach();
         if let Some((births, watch)) = self.context.births.as_ref().zip(self.watch) {
             births.unwatch(watch);

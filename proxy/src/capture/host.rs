@@ -117,6 +117,15 @@ pub(super) fn privileges() -> Result<String, Error> {
     Ok(CAPABILITIES.map(|(_, name)| name).join(", "))
 }
 
+/// Which of Weir's pid and cgroup namespaces are not the host's.
+pub(super) fn nested_namespaces() -> Vec<&'static str> {
+    let is_nested = |(kind, first): &(&str, u64)| {
+        fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|file| file.ino() != *first)
+    };
+    let nested = FIRST_NAMESPACES.into_iter().filter(is_nested);
+    nested.map(|(kind, _)| kind).collect()
+}
+
 fn unreadable(error: io::Error) -> Error {
     Error::new(format!("cannot read /proc: {error}")).help("mount procfs at /proc")
 }
@@ -214,6 +223,9 @@ fn check_privileges(status: &str) -> Result<(), Error> {
     ))
     .help("run it as root, with sudo; in a container, add those capabilities. `weir run` with --forward and --reverse alone needs none"))
 }
+
+/// The kernel gives the namespaces that it boots with fixed inodes.
+const FIRST_NAMESPACES: [(&str, u64); 2] = [("pid", 0xEFFF_FFFC), ("cgroup", 0xEFFF_FFFB)];
 
 /// The first on which a `connect` hook can name its caller and choose its error.
 const OLDEST_KERNEL: (u32, u32) = (6, 1);

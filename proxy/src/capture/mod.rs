@@ -25,6 +25,7 @@ mod misses;
 mod namespace;
 mod netlink;
 mod owner;
+mod pins;
 mod programs;
 pub(crate) mod readiness;
 mod routes;
@@ -53,6 +54,7 @@ use inbound::Entrances;
 pub(crate) use kubepods::{Kubepods, PodCgroup};
 use maps::Maps;
 use namespace::Namespace;
+pub(crate) use pins::{Fails, Leftover, Pins};
 use programs::Programs;
 pub(crate) use programs::Verified;
 pub(crate) use sockets::unread_at_home;
@@ -84,12 +86,15 @@ pub(crate) struct Settings<'a> {
     pub(crate) refuses_quic: bool,
     /// Whether a connection that cannot be redirected is refused, rather than going direct.
     pub(crate) enforces: bool,
+    /// Unless it is open, what cannot be redirected is refused too.
+    pub(crate) fails: Fails,
     pub(crate) events: Events,
     /// Takes each redirected connection.
     pub(crate) serve: Box<dyn Fn(Accepted)>,
 }
 
-/// The loaded programs, and the workloads that they are attached to. Dropping it detaches them.
+/// The loaded programs, and the workloads that they are attached to. Dropping it detaches them,
+/// unless they are pinned.
 pub(crate) struct Capture {
     programs: RefCell<Programs>,
     /// Held through an attach or a detach, each of which waits.
@@ -109,6 +114,9 @@ impl Capture {
 
     /// The rest of [`load`](Self::load), which is quick.
     pub(crate) fn start(verified: Verified, settings: Settings<'_>) -> Result<Self, Error> {
+        if settings.fails != Fails::Open {
+            Pins::prepare()?;
+        }
         let (programs, maps, mut feeds) = Programs::new(verified, &settings)?;
         let home = Namespace::own()
             .map_err(|error| Error::new(format!("cannot open Weir's own namespace: {error}")))?;
@@ -122,7 +130,9 @@ impl Capture {
             entrances: Entrances::default(),
             home,
             config: RefCell::new(settings.config.clone()),
-            enforces: Cell::new(settings.enforces),
+            enforces: Cell::new(settings.enforces || settings.fails != Fails::Open),
+            fails: settings.fails,
+            pins: Pins::of(settings.state_directory)?,
             refuses_quic: Cell::new(settings.refuses_quic),
             events: settings.events,
             serve: settings.serve,
@@ -136,7 +146,9 @@ impl Capture {
             while let Some(notice) = feeds.notices.next().await {
                 if notice.kind == Notice::LISTENING {
                     shared.entrances.notice_listen();
-                } else if let Some(entry) = addressees.by_slot.borrow().get(&notice.workload) {
+                } else if let Some(entry) =
+                    addressees.by_slot.borrow().get(&(notice.workload & !SHUT))
+                {
                     entry.attachment.notice(&notice);
                 }
             }
@@ -173,9 +185,13 @@ impl Capture {
                 .reset(attachment.slot, SMALLEST_SHARE);
             attachment.activate()?;
         }
+        let run = self.programs.borrow().identity.run;
+        let pinned = new.iter().try_for_each(|attachment| attachment.pin(run));
+        pinned.inspect_err(|_| new.iter().for_each(Attachment::unpin))?;
         let captured = new.iter().map(|it| it.target.captured()).collect();
         for attachment in new {
             attachment.announce();
+            attachment.supersede();
             // There may have been a reload while trust was injected.
             attachment.reload(&mut self.programs.borrow_mut(), &Ok(()));
             self.workloads
@@ -200,6 +216,7 @@ impl Capture {
     /// Takes up a new config, but for its `capture.loopback`, which the listeners' ports depend on.
     pub(crate) fn reload(&self, config: &Config, enforces: bool) {
         let (context, new) = (&self.context, &config.capture.exclude);
+        let enforces = enforces || context.fails != Fails::Open;
         let old = std::mem::replace(&mut context.config.borrow_mut().exclude, new.clone());
         let written =
             (context.maps.set_enforces(enforces)).and(context.maps.set_excluded(&old, new));
@@ -244,10 +261,21 @@ impl Capture {
 
     /// Detaches the workloads with these ids. Their open connections go on.
     pub(crate) async fn detach(&self, ids: &[&str], reason: &str) -> Vec<Captured> {
+        self.let_go(ids, reason, Attachment::unpin).await
+    }
+
+    /// Detaches a workload that is to be attached again. If it is pinned, its own connections are
+    /// refused until then.
+    pub(crate) async fn suspend(&self, id: &str, reason: &str) {
+        self.let_go(&[id], reason, Attachment::unpin_inbound).await;
+    }
+
+    async fn let_go(&self, ids: &[&str], reason: &str, unpin: fn(&Attachment)) -> Vec<Captured> {
         let _turn = self.changing.lock().await;
         let mut leaving = self.workloads.attachments();
         leaving.retain(|it| ids.contains(&it.target.workload.id.as_str()));
         for attachment in &leaving {
+            unpin(attachment);
             attachment.stop_redirecting(reason);
         }
         // A connection that is later still is reported as lost.
@@ -255,6 +283,7 @@ impl Capture {
         for attachment in &leaving {
             attachment.close();
             self.workloads.remove(attachment.slot, &self.context.maps);
+            attachment.abandon_pins();
         }
         leaving.iter().map(|it| it.target.captured()).collect()
     }
@@ -284,8 +313,18 @@ impl Capture {
         }
     }
 
-    /// Lets new connections go direct. Those that are open keep their `getpeername`.
+    /// Removes this Weir's pins. Call it just before [`stop_redirecting`](Self::stop_redirecting).
+    pub(crate) fn unpin(&self) {
+        for entry in self.workloads.by_slot.borrow().values() {
+            entry.attachment.unpin();
+        }
+    }
+
+    /// Lets new connections go direct, or refuses them where they are pinned. Those that are open
+    /// keep their `getpeername`.
     pub(crate) fn stop_redirecting(&self, reason: &str) {
+        // The next Weir need not wait for this one to drain.
+        self.programs.borrow().identity.resign();
         for entry in self.workloads.by_slot.borrow().values() {
             entry.attachment.stop_redirecting(reason);
         }
@@ -330,7 +369,10 @@ struct Context {
     /// Weir's own network namespace.
     home: Arc<Namespace>,
     config: RefCell<CaptureConfig>,
+    /// Whether what cannot be redirected is refused.
     enforces: Cell<bool>,
+    fails: Fails,
+    pins: Pins,
     refuses_quic: Cell<bool>,
     events: Events,
     serve: Box<dyn Fn(Accepted)>,
@@ -358,6 +400,9 @@ fn process_name(caller: &Caller) -> String {
     let name = caller.name.split(|&byte| byte == 0).next();
     String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
 }
+
+/// Set in the kernel's copy of a slot, it gives one that has no listener, so nothing is redirected.
+const SHUT: u32 = 1 << 31;
 
 /// Under a low `limits.connections`, a burst should reach the relay, which logs each refusal.
 const SMALLEST_SHARE: usize = 1024;

@@ -25,6 +25,8 @@ use crate::error::Error;
 /// This Weir, as the kernel knows it.
 pub(super) struct Identity {
     program: u32,
+    /// The id of `pulse`, which tells this run from any other since the machine started.
+    pub(super) run: u32,
     state_directory: PathBuf,
     card: Array<MapData, Owner>,
     /// A map that no program holds, so it goes when this process does.
@@ -63,6 +65,7 @@ impl Identity {
             .ok_or("the object lacks a program")?;
         let identity = Self {
             program: program.info()?.id(),
+            run: owner.pulse,
             state_directory,
             card,
             pulse: RefCell::new(Some(pulse)),

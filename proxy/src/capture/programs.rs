@@ -16,7 +16,7 @@ use weir_common::Notice;
 use super::cgroup::Cgroup;
 use super::maps::{self, Maps};
 use super::owner::Identity;
-use super::{Settings, readiness};
+use super::{Fails, Settings, readiness};
 use crate::config::CaptureConfig;
 use crate::error::Error;
 
@@ -49,7 +49,7 @@ impl Programs {
         let identity = Rc::new(Identity::publish(&mut object, state_directory)?);
         let maps = Maps::new(&mut object, config, &identity)?;
         maps.set_excluded(&[], &config.exclude)?;
-        maps.set_enforces(settings.enforces)?;
+        maps.set_enforces(settings.enforces || settings.fails != Fails::Open)?;
         let programs = Self { object, identity };
         Ok((programs, maps, feeds))
     }
@@ -153,7 +153,7 @@ impl Verified {
     }
 }
 
-/// Attached programs. Only these descriptors hold them, so they detach however Weir ends.
+/// Attached programs. Unless they are pinned, they detach however Weir ends.
 pub(super) type Links = Vec<FdLink>;
 
 /// One of aya's many errors.

@@ -3,8 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::cgroup::{self, Cgroup};
@@ -145,7 +147,21 @@ impl Sites {
         result
     }
 
-    /// Lets new callers go direct.
+    /// The link that steers in each namespace, with that namespace's cookie.
+    pub(super) fn inbound_links(&self) -> Vec<(u64, Rc<OwnedFd>)> {
+        let sites = self.by_inode.borrow();
+        let steerings = sites.values().filter_map(|site| site.steering.as_ref());
+        steerings.map(Steering::link).collect()
+    }
+
+    /// Has callers refused once steering stops, where the ports are guarded.
+    pub(super) fn keep_guarded(&self) {
+        if let Some(member) = &self.member {
+            member.stays_guarded.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Lets new callers go direct, unless the ports are kept guarded.
     pub(super) fn stop_steering(&self) {
         for site in self.by_inode.borrow().values() {
             site.steering.iter().for_each(Steering::stop);

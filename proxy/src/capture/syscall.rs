@@ -1,9 +1,11 @@
 //! The system calls that neither aya nor nix offers. The structs are members of `union bpf_attr`.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use aya::Pod;
 use aya::maps::{HashMap, IterableMap, MapData};
@@ -138,6 +140,52 @@ pub(super) fn link_to_namespace(
     unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut link)?)) }
 }
 
+/// Keeps `link` for as long as `path`, in bpffs, exists.
+pub(super) fn pin(link: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
+    at_path(OBJ_PIN, path, link.as_raw_fd()).map(drop)
+}
+
+/// What is pinned at `path`.
+pub(super) fn open_pin(path: &Path) -> io::Result<OwnedFd> {
+    // SAFETY: the command returns a new descriptor.
+    at_path(OBJ_GET, path, 0).map(|object| unsafe { OwnedFd::from_raw_fd(object) })
+}
+
+fn at_path(command: libc::c_long, path: &Path, object: RawFd) -> io::Result<RawFd> {
+    #[repr(C)]
+    struct Pin {
+        path: u64,
+        object: RawFd,
+        flags: u32,
+    }
+
+    let text = CString::new(path.as_os_str().as_bytes())?;
+    let (path, flags) = (text.as_ptr() as u64, 0);
+    // SAFETY: both commands take this struct, and `text` outlives the call.
+    unsafe {
+        bpf(
+            command,
+            &mut Pin {
+                path,
+                object,
+                flags,
+            },
+        )
+    }
+}
+
+/// A descriptor of the link with this id. aya does not lend its own.
+pub(super) fn open_link(id: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the command takes an id, and returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_GET_FD_BY_ID, &mut [id])?)) }
+}
+
+/// Detaches a link's program now, whoever else holds the link. It may be detached already.
+pub(super) fn detach_link(link: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the command takes a descriptor, and no pointer.
+    unsafe { bpf(LINK_DETACH, &mut [link.as_raw_fd()]).map(drop) }
+}
+
 /// Lists `map` among those of `program`, which does not use it.
 pub(super) fn bind_map(program: BorrowedFd<'_>, map: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: the command takes two descriptors and flags, and no pointer.
@@ -196,9 +244,13 @@ unsafe fn bpf<T>(command: libc::c_long, attributes: &mut T) -> io::Result<RawFd>
 }
 
 const PROG_LOAD: libc::c_long = 5;
+const OBJ_PIN: libc::c_long = 6;
+const OBJ_GET: libc::c_long = 7;
 const PROG_QUERY: libc::c_long = 16;
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_long = 21;
 const LINK_CREATE: libc::c_long = 28;
+const LINK_GET_FD_BY_ID: libc::c_long = 30;
+const LINK_DETACH: libc::c_long = 34;
 const PROG_BIND_MAP: libc::c_long = 35;
 const SK_LOOKUP_PROGRAM: u32 = 30;
 const SK_LOOKUP_HOOK: u32 = 36;

@@ -50,10 +50,14 @@ pub(super) fn change(
 ) -> Result<ExitCode, Error> {
     let Changed { workloads } = block_on(address.post(path, targets))?;
     for Workload { id, name } in workloads {
-        // The change is made, whether or not anyone reads of it.
-        let _ = writeln!(std::io::stdout(), "{} ({id}) is {state}", Escaped(&name));
+        say(&name, &id, state);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn say(name: &str, id: &str, state: &str) {
+    // The change is made, whether or not anyone reads of it.
+    let _ = writeln!(std::io::stdout(), "{} ({id}) is {state}", Escaped(name));
 }
 
 #[derive(Deserialize)]

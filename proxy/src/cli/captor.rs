@@ -1,5 +1,7 @@
 //! Capture as it changes while Weir runs: the main thread's answers to the admin API.
 
+mod leftovers;
+
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
@@ -10,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{spawn_blocking, spawn_local};
 
 use super::loader::Loaded;
-use crate::capture::{Capture, Host, Selector, Target, Verified};
+use crate::capture::{Capture, Host, Pins, Selector, Target, Verified};
 use crate::config::Config;
 use crate::error::Error;
 use crate::output::admin::{Ask, Control, Refusal, Reply, Targets};
@@ -24,6 +26,7 @@ pub(super) struct Captor {
     /// The one in force, which the programs are loaded with.
     config: RefCell<Arc<Config>>,
     load: Box<Load>,
+    pins: Pins,
     relay: Rc<Relay>,
     /// More workloads are to come: pods, or another after a detach that has left none.
     expects_more: Cell<bool>,
@@ -36,6 +39,7 @@ impl Captor {
     pub(super) fn new(
         host: Option<Host>,
         config: Arc<Config>,
+        pins: Pins,
         relay: Rc<Relay>,
         load: impl Fn(Verified, &Config) -> Result<Capture, Error> + 'static,
     ) -> Rc<Self> {
@@ -44,6 +48,7 @@ impl Captor {
             host: host.map(Arc::new).map(OnceCell::from).unwrap_or_default(),
             config: RefCell::new(config),
             load: Box::new(load),
+            pins,
             relay,
             expects_more: Cell::new(false),
             is_stopping: watch::Sender::new(false),
@@ -109,7 +114,14 @@ impl Captor {
         std::future::pending().await
     }
 
-    /// Lets new connections go direct, and takes no more changes.
+    /// Has the workloads fail open after all, since another Weir answers for them now.
+    pub(super) fn unpin(&self) {
+        if let Some(capture) = self.capture() {
+            capture.unpin();
+        }
+    }
+
+    /// Lets new connections go direct, or refuses them where they are pinned. Takes no more changes.
     pub(super) fn stop_redirecting(&self, reason: &str) {
         self.is_stopping.send_replace(true);
         if let Some(capture) = self.capture() {

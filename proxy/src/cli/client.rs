@@ -29,7 +29,7 @@ use crate::output::admin::Socket;
 pub(crate) struct Address {
     /// The --state-dir of the running Weir
     #[arg(long, value_name = "DIR", default_value_os_t = state_directory())]
-    state_dir: PathBuf,
+    pub(super) state_dir: PathBuf,
 
     /// The --admin of the running Weir, if it has one
     #[arg(long, value_name = "SOCKET")]
@@ -65,6 +65,11 @@ impl Address {
         let kind = (CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let sent = self.send(Method::POST, path, HeaderMap::from_iter([kind]), body);
         self.read(sent.await?).await
+    }
+
+    /// Whether a Weir listens there, or may: the socket can be closed to this user.
+    pub(super) fn is_served(&self) -> bool {
+        !Socket::connect(&self.path()).is_err_and(|error| is_absent(&error))
     }
 
     async fn send(
@@ -114,7 +119,7 @@ impl Address {
 
     fn unreachable(&self, error: &io::Error) -> Error {
         match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => self
+            _ if is_absent(error) => self
                 .failure("none is running there")
                 .help("start one with `weir run`, or give the --state-dir or --admin that it has"),
             ErrorKind::PermissionDenied => self
@@ -128,6 +133,13 @@ impl Address {
         let path = self.path();
         Error::new(format!("cannot ask Weir at {}: {reason}", path.display()))
     }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused
+    )
 }
 
 /// `text` as one segment of a path, or as a value in a query.

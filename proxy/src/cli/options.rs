@@ -53,6 +53,10 @@ pub(super) struct Options {
     #[arg(long)]
     pub(super) inject_trust: bool,
 
+    /// Refuse the targets' connections whenever Weir cannot carry them, even after it stops or crashes
+    #[arg(long)]
+    pub(super) fail_closed: bool,
+
     /// How events are written
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     pub(super) log_format: Format,

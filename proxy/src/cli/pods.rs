@@ -110,6 +110,8 @@ impl Pods {
         let (staying, leaving) = tracked.into_iter().partition(|(_, it)| it.is_wanted());
         self.tracked = staying;
         self.release(&leaving).await;
+        let selected = self.tracked.values().map(|it| it.workload.name.as_str());
+        self.captor.release_pods(&selected.collect());
     }
 
     /// Attaches one pod as it should be, and says what of it is not covered.
@@ -158,7 +160,7 @@ impl Pods {
         let was_attached = tracked.attached.take().is_some();
         if was_attached {
             let reason = "its inbound ports have changed";
-            self.capture.detach(&[&tracked.workload.id], reason).await;
+            self.capture.suspend(&tracked.workload.id, reason).await;
         }
         for captured in self.captor.attach(vec![target]).await? {
             // One that had not quite gone is taken up again.

@@ -11,7 +11,7 @@ use super::options::Options;
 use super::pods;
 use super::reload::Reloader;
 use super::signals::Signals;
-use crate::capture::{self, Capture, Host, Kubepods, Target};
+use crate::capture::{self, Capture, Fails, Host, Kubepods, Pins, Target};
 use crate::config::{Config, Registry, Source, Trust};
 use crate::error::{Error, HELP};
 use crate::explicit::{self, Bound, Explicit};
@@ -66,6 +66,10 @@ impl Plan {
                     "with no target, use --reverse LISTEN=BACKEND, or give it to `weir attach`",
                 ),
             );
+        }
+        if options.fail_closed && !captures && options.admin.is_none() {
+            return Err(Error::usage("--fail-closed is for captured workloads")
+                .help("leave it out: a listener's clients are refused anyway while Weir is down"));
         }
         let pipeline = loader.pipeline(&config)?;
         let metrics = options.metrics.map(metrics::Listener::open).transpose()?;
@@ -192,6 +196,11 @@ impl Plan {
             let relay = Rc::clone(&relay);
             tokio::task::spawn_local(metrics.follow(async move || relay.load().await));
         }
+        let fails = match (options.fail_closed, local.is_some()) {
+            (false, _) => Fails::Open,
+            (true, false) => Fails::Closed,
+            (true, true) => Fails::ClosedIfKilled,
+        };
         let load = {
             let (relay, events, state) =
                 (Rc::clone(&relay), events.clone(), options.state_dir.clone());
@@ -211,14 +220,20 @@ impl Plan {
                         }),
                         refuses_quic: config.tls.refuses_quic(),
                         enforces: settings.pipeline.enforces(),
+                        fails,
                         events: events.clone(),
                         serve: Box::new(move |accepted| relay.serve(accepted)),
                     },
                 )
             }
         };
-        let captor = Captor::new(host, config.clone(), Rc::clone(&relay), load);
+        let pins = Pins::of(&options.state_dir)?;
+        let captor = Captor::new(host, config.clone(), pins, Rc::clone(&relay), load);
         captor.attach(targets).await?;
+        if local.is_none() {
+            captor.adopt(pods.is_some()).await;
+        }
+        captor.keep_sweeping();
         if let Some(wanted) = pods {
             pods::cover(wanted, &captor, &service, events.clone()).await?;
         }

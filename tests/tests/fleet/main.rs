@@ -1,3 +1,4 @@
 //! Weir on a node: pods from their first connection, through crashes and upgrades.
 
+mod crash;
 mod wait;

@@ -1,11 +1,10 @@
 //! The checks of `weir doctor`. They run the code that capture itself runs, and go on past a failure.
 
+mod pins;
 pub(crate) mod probe;
 mod targets;
 mod trial;
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -16,7 +15,7 @@ use trial::Trial;
 use super::host::{self, Host, Mount};
 use super::namespace::Namespace;
 use super::sockets::TcpSocket;
-use super::{Capture, Selector, Settings, raise_open_files};
+use super::{Capture, Fails, Selector, Settings, raise_open_files};
 use crate::config::CaptureConfig;
 use crate::error::Error;
 use crate::limits::Limits;
@@ -74,6 +73,7 @@ impl Examination<'_> {
             authority: Box::new(|| None),
             refuses_quic: true,
             enforces: false,
+            fails: Fails::Open,
             events: Arc::new(Unlogged),
             serve: Box::new(move |accepted| drop(arrivals.send(accepted))),
         };
@@ -91,6 +91,11 @@ impl Examination<'_> {
                 (_, None) => needs("programs"),
             };
             report(name, finding);
+        }
+
+        let pins = is_privileged.then(pins::examine);
+        for finding in pins.unwrap_or_else(|| vec![needs("privileges")]) {
+            report("pins", finding);
         }
 
         for selector in self.selectors {
@@ -127,11 +132,7 @@ fn socket_diagnostics() -> Result<String, Error> {
 }
 
 fn namespaces() -> Finding {
-    let is_nested = |(kind, first): &(&str, u64)| {
-        fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|file| file.ino() != *first)
-    };
-    let nested = FIRST_NAMESPACES.into_iter().filter(is_nested);
-    let nested: Vec<_> = nested.map(|(kind, _)| kind).collect();
+    let nested = host::nested_namespaces();
     if nested.is_empty() {
         return Finding::Passed("in the host's pid and cgroup namespaces".to_owned());
     }
@@ -175,7 +176,5 @@ impl Sink for Unlogged {
 }
 
 const LOADED: &str = "the verifier accepts the cgroup programs";
-/// The kernel gives the namespaces that it boots with fixed inodes.
-const FIRST_NAMESPACES: [(&str, u64); 2] = [("pid", 0xEFFF_FFFC), ("cgroup", 0xEFFF_FFFB)];
 /// Under this, a few busy workloads would wait for descriptors.
 const FEW_FILES: rlim_t = 8192;

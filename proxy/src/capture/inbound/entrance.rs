@@ -6,6 +6,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -18,13 +19,13 @@ use super::{Member, Program};
 use crate::capture::namespace::Namespace;
 use crate::capture::programs::describe;
 use crate::capture::sockets::TcpSocket;
-use crate::capture::{Context, Task, loopback, syscall};
+use crate::capture::{Context, Fails, Task, loopback, syscall};
 use crate::net::Accepted;
 use crate::port::{Port, Warnings};
 use crate::session::{Direction, Peers};
 
 pub(super) struct Entrance {
-    _link: OwnedFd,
+    pub(super) link: Rc<OwnedFd>,
     /// One for each family. They are bound to loopback, so only steering leads to them from outside.
     listeners: Vec<Port>,
     /// In the order of their coming.
@@ -33,7 +34,7 @@ pub(super) struct Entrance {
     owners: RefCell<BTreeMap<u16, Arc<Member>>>,
     stale: Notify,
     warnings: Warnings,
-    cookie: u64,
+    pub(super) cookie: u64,
     namespace: Arc<Namespace>,
     context: Rc<Context>,
 }
@@ -56,7 +57,7 @@ impl Entrance {
         let cookie = syscall::namespace_cookie(listeners[0].socket().as_fd())?;
         let link = context.maps.inbound.attach(namespace, cookie);
         Ok(Self {
-            _link: link.map_err(|error| io::Error::other(describe(&*error)))?,
+            link: Rc::new(link.map_err(|error| io::Error::other(describe(&*error)))?),
             listeners,
             members: RefCell::default(),
             owners: RefCell::default(),
@@ -91,6 +92,9 @@ impl Entrance {
             for listener in &self.listeners {
                 (self.program()).open(self.door(port, listener), listener.socket())?;
             }
+            if self.context.fails != Fails::Open {
+                self.program().guard(self.cookie, port)?;
+            }
         }
         Ok(())
     }
@@ -98,7 +102,13 @@ impl Entrance {
     /// Stops steering those of the member's ports that no other has.
     pub(super) fn dismiss(&self, member: &Arc<Member>) {
         (self.members.borrow_mut()).retain(|other| !Arc::ptr_eq(other, member));
-        for door in self.doors(&(&member.ports - &self.ports())) {
+        let ports = &member.ports - &self.ports();
+        if !member.stays_guarded.load(Ordering::Relaxed) {
+            for &port in &ports {
+                self.program().unguard(self.cookie, port);
+            }
+        }
+        for door in self.doors(&ports) {
             self.program().close(door);
         }
         self.stale.notify_one();

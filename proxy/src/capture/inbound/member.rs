@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
@@ -17,6 +18,8 @@ use crate::session::{Direction, Workload};
 
 pub(in crate::capture) struct Member {
     pub(in crate::capture) ports: BTreeSet<u16>,
+    /// Whether the guards on its ports outlast the steering.
+    pub(in crate::capture) stays_guarded: AtomicBool,
     pub(super) workload: Arc<Workload>,
     cgroup: u64,
     path: PathBuf,
@@ -30,6 +33,7 @@ impl Member {
         (!target.inbound.is_empty()).then(|| {
             Arc::new(Self {
                 ports: target.inbound.clone(),
+                stays_guarded: AtomicBool::new(false),
                 workload: Arc::clone(&target.workload),
                 cgroup: target.cgroup.id,
                 path: target.cgroup.path.clone(),

@@ -11,6 +11,7 @@ mod program;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
@@ -71,6 +72,12 @@ impl Steering {
     /// Lets new callers go direct. Those that are steered already are still accepted.
     pub(super) fn stop(&self) {
         self.running.entrance.dismiss(&self.member);
+    }
+
+    /// The namespace's cookie, and the link that steers there.
+    pub(super) fn link(&self) -> (u64, Rc<OwnedFd>) {
+        let entrance = &self.running.entrance;
+        (entrance.cookie, Rc::clone(&entrance.link))
     }
 
     /// Hands over what waits to be accepted.

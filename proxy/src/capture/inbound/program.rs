@@ -79,6 +79,20 @@ impl Program {
         let _ = self.bound.borrow_mut().remove(&door);
     }
 
+    /// Has the callers of a port refused whenever they cannot be steered, in either family.
+    pub(super) fn guard(&self, cookie: u64, port: u16) -> io::Result<()> {
+        let mut guarded = self.guarded.borrow_mut();
+        let mut guard = |is_v4| guarded.insert(Door::new(cookie, port.into(), is_v4), 1, 0);
+        guard(true).and(guard(false)).map_err(to_io)
+    }
+
+    pub(super) fn unguard(&self, cookie: u64, port: u16) {
+        for is_v4 in [true, false] {
+            // It fails only if there is none.
+            let _ = (self.guarded.borrow_mut()).remove(&Door::new(cookie, port.into(), is_v4));
+        }
+    }
+
     /// Whether the workload has called `listen` on the door's port since it was last surveyed.
     pub(super) fn is_stale(&self, door: Door) -> bool {
         self.bound.borrow().get(&door, 0).is_err()
