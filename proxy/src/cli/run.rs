@@ -15,8 +15,8 @@ use crate::output::Destination;
 /// Capture running workloads or listen as their proxy, and print their events
 ///
 /// Weir runs until SIGTERM or Ctrl-C or, if it has targets and no listener, until they have all
-/// ended. It then lets new connections go direct, and gives open ones `timeouts.drain` to finish; a
-/// second signal ends them at once.
+/// ended. It then lets new connections go direct, or refuses them under --fail-closed, and gives
+/// open ones `timeouts.drain` to finish; a second signal ends them at once.
 #[derive(Args)]
 #[command(group = ArgGroup::new(TARGETS).multiple(true).required(true), after_help = EXAMPLES)]
 pub(super) struct Run {
