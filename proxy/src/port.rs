@@ -90,20 +90,51 @@ impl Port {
     }
 }
 
-/// Takes an address that the user has named, and says which it is, since they may have named port 0.
-pub(crate) fn open(address: SocketAddr) -> Result<(Socket, SocketAddr), Error> {
-    let opened = tcp_socket(address).and_then(|socket| {
-        socket.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.bind(&address.into())?;
-        // Until it listens, another socket could bind the same address.
-        socket.listen(i32::MAX)?;
-        let bound = socket.local_addr()?.as_socket();
-        Ok((socket, bound.unwrap_or(address)))
-    });
-    opened.map_err(|error| cannot_listen(address, &error))
+/// Listening sockets at addresses that the user has named, which pass from one Weir to the next.
+#[derive(Default)]
+pub(crate) struct Named {
+    /// An earlier Weir's, until each is opened.
+    inherited: Vec<(SocketAddr, Socket)>,
+    /// A copy of each that has been opened. It listens for as long as this is kept.
+    pub(crate) opened: Vec<(SocketAddr, Socket)>,
+}
+
+impl Named {
+    pub(crate) fn inherit(&mut self, socket: Socket) -> io::Result<()> {
+        let address = socket.local_addr()?.as_socket();
+        (self.inherited).push((address.ok_or(io::ErrorKind::InvalidInput)?, socket));
+        Ok(())
+    }
+
+    pub(crate) fn is_inherited(&self, address: SocketAddr) -> bool {
+        self.inherited.iter().any(|(known, _)| *known == address)
+    }
+
+    /// Takes `address`, and says which it is, since the user may have named port 0.
+    pub(crate) fn open(&mut self, address: SocketAddr) -> Result<(Socket, SocketAddr), Error> {
+        let mut open = || {
+            let socket = match self.inherited.iter().position(|it| it.0 == address) {
+                Some(index) => self.inherited.swap_remove(index).1,
+                None => bind(address)?,
+            };
+            let bound = socket.local_addr()?.as_socket().unwrap_or(address);
+            self.opened.push((bound, socket.try_clone()?));
+            Ok((socket, bound))
+        };
+        open().map_err(|error| cannot_listen(address, &error))
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<Socket> {
+    let socket = tcp_socket(address)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    // Until it listens, another socket could bind the same address.
+    socket.listen(i32::MAX)?;
+    Ok(socket)
 }
 
 pub(crate) fn cannot_listen(address: SocketAddr, error: &io::Error) -> Error {

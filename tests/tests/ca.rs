@@ -86,8 +86,6 @@ fn a_running_weir_makes_the_ca_only_if_it_intercepts() {
 
     let _weir = scene.weir(&[&plain[..], &["--intercept", "a.test"]].concat());
     assert!(state.join("ca-key.pem").exists());
-    let mut second = run(&scene, &state);
-    assert_fails(&mut second, 1, "the same --state-dir");
 }
 
 #[test]

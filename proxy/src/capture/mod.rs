@@ -24,6 +24,7 @@ mod maps;
 mod misses;
 mod namespace;
 mod netlink;
+mod overlap;
 mod owner;
 mod pins;
 mod programs;
@@ -54,6 +55,8 @@ use inbound::Entrances;
 pub(crate) use kubepods::{Kubepods, PodCgroup};
 use maps::Maps;
 use namespace::Namespace;
+use overlap::Overlap;
+pub(crate) use overlap::{Holding, Inheritance};
 pub(crate) use pins::{Fails, Leftover, Pins};
 use programs::Programs;
 pub(crate) use programs::Verified;
@@ -128,6 +131,7 @@ impl Capture {
             births: births.ok(),
             maps,
             entrances: Entrances::default(),
+            overlap: Overlap::default(),
             home,
             config: RefCell::new(settings.config.clone()),
             enforces: Cell::new(settings.enforces || settings.fails != Fails::Open),
@@ -313,13 +317,6 @@ impl Capture {
         }
     }
 
-    /// Removes this Weir's pins. Call it just before [`stop_redirecting`](Self::stop_redirecting).
-    pub(crate) fn unpin(&self) {
-        for entry in self.workloads.by_slot.borrow().values() {
-            entry.attachment.unpin();
-        }
-    }
-
     /// Lets new connections go direct, or refuses them where they are pinned. Those that are open
     /// keep their `getpeername`.
     pub(crate) fn stop_redirecting(&self, reason: &str) {
@@ -366,6 +363,7 @@ struct Context {
     births: Option<Births>,
     maps: Maps,
     entrances: Entrances,
+    overlap: Overlap,
     /// Weir's own network namespace.
     home: Arc<Namespace>,
     config: RefCell<CaptureConfig>,

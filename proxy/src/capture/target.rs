@@ -130,6 +130,10 @@ impl Target {
         })
     }
 
+    pub(crate) fn cgroup_id(&self) -> u64 {
+        self.cgroup.id
+    }
+
     pub(super) fn captured(&self) -> Captured {
         Captured {
             workload: Arc::clone(&self.workload),

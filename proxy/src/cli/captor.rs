@@ -1,18 +1,20 @@
 //! Capture as it changes while Weir runs: the main thread's answers to the admin API.
 
+mod handover;
 mod leftovers;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use http::StatusCode;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{RwLock, mpsc, watch};
 use tokio::task::{spawn_blocking, spawn_local};
 
 use super::loader::Loaded;
-use crate::capture::{Capture, Host, Pins, Selector, Target, Verified};
+use crate::capture::{Capture, Host, Inheritance, Pins, Selector, Target, Verified};
 use crate::config::Config;
 use crate::error::Error;
 use crate::output::admin::{Ask, Control, Refusal, Reply, Targets};
@@ -31,6 +33,12 @@ pub(super) struct Captor {
     /// More workloads are to come: pods, or another after a detach that has left none.
     expects_more: Cell<bool>,
     is_stopping: watch::Sender<bool>,
+    /// The cgroups that `weir attach` has given this Weir, or one before it.
+    added: RefCell<BTreeSet<u64>>,
+    /// Each change reads it. A take-over writes it, since the new Weir would not hear of a change.
+    changes: RwLock<()>,
+    /// Kept until the programs are loaded.
+    inheritance: Cell<Option<Inheritance>>,
 }
 
 type Load = dyn Fn(Verified, &Config) -> Result<Capture, Error>;
@@ -52,6 +60,9 @@ impl Captor {
             relay,
             expects_more: Cell::new(false),
             is_stopping: watch::Sender::new(false),
+            added: RefCell::default(),
+            changes: RwLock::default(),
+            inheritance: Cell::default(),
         })
     }
 
@@ -92,6 +103,9 @@ impl Captor {
             return Ok(capture);
         }
         let capture = Rc::new((self.load)(verified, &self.config.borrow())?);
+        if let Some(inheritance) = self.inheritance.take() {
+            capture.succeed(inheritance)?;
+        }
         self.capture.replace(Some(Rc::clone(&capture)));
         Ok(capture)
     }
@@ -114,10 +128,10 @@ impl Captor {
         std::future::pending().await
     }
 
-    /// Has the workloads fail open after all, since another Weir answers for them now.
-    pub(super) fn unpin(&self) {
+    /// Has these workloads fail open after all, since another Weir answers for them now.
+    pub(super) fn unpin(&self, cgroups: &BTreeSet<u64>) {
         if let Some(capture) = self.capture() {
-            capture.unpin();
+            capture.unpin(cgroups);
         }
     }
 
@@ -159,6 +173,10 @@ impl Captor {
     }
 
     async fn change<T>(&self, change: impl Future<Output = Result<T, Refusal>>, reply: Reply<T>) {
+        let Ok(_turn) = self.changes.try_read() else {
+            let error = Error::new("a new Weir is taking over").help("ask again once it is ready");
+            return drop(reply.send(Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, error))));
+        };
         (self.until_stopping(async { drop(reply.send(change.await)) })).await;
     }
 
@@ -208,7 +226,7 @@ impl Captor {
             let verified = self.with_host(move |_| Verified::load(&config)).await;
             verified.and_then(|it| self.start(it)).map_err(impossible)?;
         }
-        self.attach(found).await.map_err(impossible)
+        self.add(found).await.map_err(impossible)
     }
 
     async fn detach_named(&self, targets: Targets) -> Result<Vec<Captured>, Refusal> {

@@ -94,13 +94,7 @@ impl Address {
         if response.status().is_success() {
             return Ok(response);
         }
-        let Refused { error } = self.read(response).await?;
-        // They may quote names that traffic chose.
-        let problem = Error::new(Escaped(&error.message).to_string());
-        Err(match error.help {
-            Some(help) => problem.help(Escaped(&help).to_string()),
-            None => problem,
-        })
+        Err(self.read::<Refused>(response).await?.into_error())
     }
 
     async fn read<T: DeserializeOwned>(&self, response: Response<Incoming>) -> Result<T, Error> {
@@ -147,9 +141,21 @@ pub(crate) fn encode(text: &str) -> impl Display {
     utf8_percent_encode(text, NON_ALPHANUMERIC)
 }
 
+/// The body of an answer that is not a success.
 #[derive(Deserialize)]
-struct Refused {
+pub(super) struct Refused {
     error: Reason,
+}
+
+impl Refused {
+    pub(super) fn into_error(self) -> Error {
+        // They may quote names that traffic chose.
+        let problem = Error::new(Escaped(&self.error.message).to_string());
+        match self.error.help {
+            Some(help) => problem.help(Escaped(&help).to_string()),
+            None => problem,
+        }
+    }
 }
 
 #[derive(Deserialize)]

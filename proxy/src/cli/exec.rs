@@ -11,7 +11,8 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
 use super::options::{Options, TARGETS};
-use super::proxy::{Plan, Proxy, block_on};
+use super::plan::Plan;
+use super::proxy::{Proxy, block_on};
 use super::signals::Signals;
 use crate::capture::Scratch;
 use crate::config::Registry;

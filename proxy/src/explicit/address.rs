@@ -9,7 +9,7 @@ use rustls::pki_types::DnsName;
 /// A listener, and the server that it stands before.
 #[derive(Clone, Debug)]
 pub(crate) struct Reverse {
-    pub(super) listen: SocketAddr,
+    pub(crate) listen: SocketAddr,
     pub(super) host: String,
     pub(super) port: u16,
 }

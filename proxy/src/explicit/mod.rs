@@ -22,7 +22,7 @@ use self::door::{Arrival, Door};
 use crate::config::HostPattern;
 use crate::error::Error;
 use crate::net::Accepted;
-use crate::port::{self, Port, Warnings};
+use crate::port::{self, Named, Port, Warnings};
 use crate::session::{Events, Workload};
 
 /// What the listeners need from the rest of Weir.
@@ -47,6 +47,7 @@ impl Bound {
         forward: &[SocketAddr],
         allowed: &[HostPattern],
         reverse: &[Reverse],
+        named: &mut Named,
     ) -> Result<Self, Error> {
         let exposed = forward.iter().find(|address| !address.ip().is_loopback());
         if let Some(address) = exposed.filter(|_| allowed.is_empty()) {
@@ -58,9 +59,9 @@ impl Bound {
                 address.port()
             )));
         }
-        let forward = forward.iter().copied().map(listen);
+        let forward = forward.iter().map(|&address| listen(address, named));
         let forward = forward.collect::<Result<_, _>>()?;
-        let ports = reverse.iter().map(|reverse| listen(reverse.listen));
+        let ports = reverse.iter().map(|reverse| listen(reverse.listen, named));
         let ports: Vec<_> = ports.collect::<Result<_, _>>()?;
         let backends = reverse.iter().cloned().map(Backend::new);
         let backends: Vec<_> = backends.collect::<Result<_, _>>()?;
@@ -75,11 +76,15 @@ impl Bound {
         let door = Rc::new(Door::new(self.allowed, settings));
         let forward = self.forward.into_iter().map(|port| {
             tracing::info!("the forward proxy listens on {}", port.address);
-            Acceptor::spawn(|closing| accept_forward(port, door.clone(), closing))
+            Acceptor::spawn(port.address, |closing| {
+                accept_forward(port, door.clone(), closing)
+            })
         });
         let reverse = self.reverse.into_iter().map(|(port, backend)| {
             tracing::info!("the reverse proxy listens on {}", port.address);
-            Acceptor::spawn(|closing| accept_reverse(port, backend, door.clone(), closing))
+            Acceptor::spawn(port.address, |closing| {
+                accept_reverse(port, backend, door.clone(), closing)
+            })
         });
         Explicit {
             forward: forward.collect(),
@@ -106,10 +111,18 @@ impl Explicit {
         }
     }
 
+    /// Leaves those of the forward listeners that are at `addresses` to the Weir that has them too.
+    pub(crate) async fn leave(&mut self, addresses: &[SocketAddr]) {
+        let is_passed = |acceptor: &mut Acceptor| addresses.contains(&acceptor.address);
+        for acceptor in Vec::from_iter(self.forward.extract_if(.., is_passed)) {
+            acceptor.close().await;
+        }
+    }
+
     /// When it returns, each connection has been handed over or reported.
-    pub(crate) async fn close(mut self) {
+    pub(crate) async fn close(&mut self) {
         self.close_reverse().await;
-        for acceptor in self.forward {
+        for acceptor in self.forward.drain(..) {
             acceptor.close().await;
         }
     }
@@ -117,6 +130,7 @@ impl Explicit {
 
 /// One listener's task.
 struct Acceptor {
+    address: SocketAddr,
     task: JoinHandle<()>,
     /// Dropping it ends the task.
     open: oneshot::Sender<()>,
@@ -125,10 +139,17 @@ struct Acceptor {
 type Closing = oneshot::Receiver<()>;
 
 impl Acceptor {
-    fn spawn<F: Future<Output = ()> + 'static>(accept: impl FnOnce(Closing) -> F) -> Self {
+    fn spawn<F: Future<Output = ()> + 'static>(
+        address: SocketAddr,
+        accept: impl FnOnce(Closing) -> F,
+    ) -> Self {
         let (open, closing) = oneshot::channel();
         let task = spawn_local(accept(closing));
-        Self { task, open }
+        Self {
+            address,
+            task,
+            open,
+        }
     }
 
     async fn close(self) {
@@ -173,8 +194,8 @@ async fn accept_until(
     }
 }
 
-fn listen(address: SocketAddr) -> Result<Port, Error> {
-    let (socket, address) = port::open(address)?;
+fn listen(address: SocketAddr, named: &mut Named) -> Result<Port, Error> {
+    let (socket, address) = named.open(address)?;
     Port::listen(socket, true).map_err(|error| port::cannot_listen(address, &error))
 }
 

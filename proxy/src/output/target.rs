@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -55,7 +56,7 @@ impl Target {
                 tracing::warn!("cannot make {destination} private to its owner: {error}");
             }
             // A crash, or another program, may have left half a line.
-            if last_byte(path).is_some_and(|byte| byte != b'\n') {
+            if ends_mid_line(path) {
                 unfinished.push(b'\n');
             }
         }
@@ -161,12 +162,25 @@ fn write_all(mut file: &File, bytes: &[u8]) -> Result<(), Failure> {
     Ok(())
 }
 
-fn last_byte(path: &Path) -> Option<u8> {
+/// A line that another Weir is appending shows a page at a time, so only an end that stays counts.
+fn ends_mid_line(path: &Path) -> bool {
+    let Some(end) = last_byte(path).filter(|&(_, byte)| byte != b'\n') else {
+        return false;
+    };
+    std::thread::sleep(LONGEST_APPEND);
+    last_byte(path) == Some(end)
+}
+
+/// With its offset.
+fn last_byte(path: &Path) -> Option<(u64, u8)> {
     let file = File::open(path).ok()?;
     let offset = file.metadata().ok()?.len().checked_sub(1)?;
     let mut byte = [0];
     file.read_exact_at(&mut byte, offset).ok()?;
-    Some(byte[0])
+    Some((offset, byte[0]))
 }
 
 const PRIVATE: u32 = 0o600;
+
+/// Far longer than a write to the page cache takes.
+const LONGEST_APPEND: Duration = Duration::from_millis(100);

@@ -127,7 +127,7 @@ impl Forwarder {
         let is_first = link.asked.is_none();
         let limit = || link.settings().limits.headers;
         let (mut sniffer, mut memory) = (Sniffer::request(), HeadMemory::default());
-        let mut draining = pin!(link.worker.draining());
+        let mut draining = pin!(link.worker.closing_idle());
         let read = poll_fn(|cx| {
             if origin.is_some() && poll_spent(&legs.upstream, cx).is_ready() {
                 *origin = None;

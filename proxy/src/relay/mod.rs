@@ -133,6 +133,11 @@ impl Relay {
         Some(load)
     }
 
+    /// From now on asks HTTP/1 clients to connect anew, which takes them to another Weir.
+    pub(crate) fn give_way(&self) {
+        self.workers.iter().for_each(Handle::give_way);
+    }
+
     /// Closes HTTP connections as they fall idle, and resolves when no connection is left.
     pub(crate) async fn drain(&self) {
         let draining: Vec<_> = self.workers.iter().map(Handle::drain).collect();

@@ -41,7 +41,7 @@ impl<'a> Opening<'a> {
 
     pub(super) async fn read(&mut self) -> Start {
         let legs = self.legs;
-        let mut draining = pin!(legs.link.worker.draining());
+        let mut draining = pin!(legs.link.worker.closing_idle());
         let start = poll_fn(|cx| {
             if let Poll::Ready(start) = self.poll_client(cx) {
                 return Poll::Ready(Some(start));

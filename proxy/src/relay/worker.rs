@@ -24,6 +24,8 @@ pub(super) struct Worker {
     /// This thread's copy of them, which it can share with no atomic operation.
     settings: RefCell<Rc<Settings>>,
     phase: Cell<Phase>,
+    /// Another Weir takes this one's new connections.
+    has_successor: Cell<bool>,
     tasks: RefCell<HashMap<u64, AbortHandle>>,
     serial: Cell<u64>,
     draining: Notify,
@@ -37,6 +39,7 @@ impl Worker {
             latest: RefCell::new(latest),
             settings: RefCell::new(settings),
             phase: Cell::new(Phase::Serving),
+            has_successor: Cell::new(false),
             tasks: RefCell::default(),
             serial: Cell::new(0),
             draining: Notify::new(),
@@ -75,6 +78,23 @@ impl Worker {
         }
     }
 
+    /// Whether clients are to be told to make their next request on a new connection.
+    pub(super) fn has_successor(&self) -> bool {
+        self.has_successor.get()
+    }
+
+    /// Resolves once an HTTP/1 connection that is idle from now on is to be closed.
+    ///
+    /// A close can cross the client's next request, which then fails. So in a take-over, a client
+    /// that is still at work has time to send that request, and is told to leave in its response.
+    pub(super) async fn closing_idle(&self) {
+        self.draining().await;
+        if self.has_successor() {
+            let patience = LONGEST_IDLE.min(self.settings().timeouts.drain / 2);
+            Box::pin(sleep(patience)).await;
+        }
+    }
+
     /// Strikes off a connection that has ended.
     pub(super) fn forget(&self, serial: u64) {
         let mut tasks = self.tasks.borrow_mut();
@@ -88,6 +108,7 @@ impl Worker {
         match order {
             Order::Serve(admitted) => self.serve(*admitted),
             Order::Enter(phase, done) => self.enter(phase, done),
+            Order::GiveWay => self.has_successor.set(true),
             Order::Report(asker) => {
                 // It may have stopped waiting.
                 let _ = asker.send(Load::of_this_thread(self.tasks.borrow().len()));
@@ -176,6 +197,10 @@ impl Handle {
         answer
     }
 
+    pub(super) fn give_way(&self) {
+        self.send(Order::GiveWay);
+    }
+
     pub(super) fn drain(&self) -> impl Future<Output = ()> + use<> {
         self.enter(Phase::Draining)
     }
@@ -210,6 +235,7 @@ pub(super) struct Admitted {
 pub(super) enum Order {
     Serve(Box<Admitted>),
     Enter(Phase, oneshot::Sender<()>),
+    GiveWay,
     Report(oneshot::Sender<Load>),
 }
 
@@ -219,3 +245,6 @@ pub(super) enum Phase {
     Draining,
     Stopping,
 }
+
+/// Twice what the usual clients keep an idle connection for.
+const LONGEST_IDLE: Duration = Duration::from_secs(10);

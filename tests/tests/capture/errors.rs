@@ -173,12 +173,11 @@ fn a_workload_that_another_weir_has() {
             &format!("another --state-dir ({state})"),
             &fix,
         );
-        assert_fails(
-            command.args(["--state-dir", state]),
-            1,
-            "the same --state-dir",
-            &fix,
-        );
+        // With the very same target, it would take over.
+        if target.path() != taken.path() {
+            let command = command.args(["--state-dir", state]);
+            assert_fails(command, 1, "the same --state-dir", &fix);
+        }
     }
 }
 

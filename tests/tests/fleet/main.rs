@@ -1,4 +1,5 @@
 //! Weir on a node: pods from their first connection, through crashes and upgrades.
 
 mod crash;
+mod upgrade;
 mod wait;

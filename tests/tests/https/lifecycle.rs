@@ -1,12 +1,13 @@
 //! When the CA comes and goes.
 
 use std::fs;
+use std::process::Command;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use weir_tests::{Cgroup, wait_until};
+use weir_tests::{Cgroup, Weir, wait_until};
 
-use crate::{DEBIAN, Stage, copies, read};
+use crate::{DEBIAN, Idler, Stage, copies, read};
 
 #[test]
 fn a_weir_after_a_crash_neither_stacks_mounts_nor_keeps_another_ca() {
@@ -31,6 +32,47 @@ fn a_weir_after_a_crash_neither_stacks_mounts_nor_keeps_another_ca() {
     );
     assert_eq!(copies(container.pid()), [""; 0]);
     assert_eq!(read(&container, DEBIAN), first.pki.read("public.pem"));
+}
+
+#[test]
+fn through_upgrades_the_ca_never_lapses_and_the_last_weir_takes_it_out() {
+    let stage = Stage::create();
+    let container = stage.container(|_, _| {});
+    let command = || {
+        let mut command = Weir::command(&stage.host);
+        command.args(["run", "--log-format=json", "--container", container.name()]);
+        command.args(stage.options());
+        command
+    };
+    let start = |command: &mut Command| {
+        let weir = Weir::spawn(command);
+        weir.event("ready");
+        weir
+    };
+    // A copy that was made again would be another mount.
+    let mounts = || fs::read_to_string(format!("/proc/{}/mountinfo", container.pid())).unwrap();
+    let bundle = || fs::metadata(format!("/proc/{}/root{DEBIAN}", container.pid())).unwrap();
+    let mut weir = start(&mut command());
+    let first = (mounts(), bundle().modified().unwrap());
+
+    // This one fails once it has found the CA in place: its second target has the host's mounts.
+    let on_host = Cgroup::create();
+    let _idler = Idler::start(on_host.command(&stage.host, "sleep").arg("600"));
+    let mut failed = Weir::spawn(command().args(["--cgroup", on_host.as_str()]));
+    assert_eq!(failed.wait().code(), Some(1));
+    failed.diagnostic("Weir's CA is in");
+    for _ in 0..2 {
+        let mut old = std::mem::replace(&mut weir, start(&mut command()));
+        assert!(old.wait().success());
+        assert_eq!((mounts(), bundle().modified().unwrap()), first);
+    }
+    assert!(stage.is_injected(&read(&container, DEBIAN)));
+
+    let mut plain = Weir::command(&stage.host);
+    plain.args(["run", "--log-format=json", "--container", container.name()]);
+    let _last = start(plain.args(stage.pki.options("intercept: []")));
+    assert!(weir.wait().success());
+    assert_eq!(copies(container.pid()), [""; 0]);
 }
 
 #[test]

@@ -76,9 +76,12 @@ impl Entrance {
         tasks
     }
 
-    /// How many callers are connected to those of the member's ports that are not steered yet.
+    /// How many callers are connected to those of the member's ports that no Weir steers yet.
     pub(super) fn unseen_callers(&self, member: &Member) -> io::Result<usize> {
-        let ports = &member.ports - &self.ports();
+        let mut ports = &member.ports - &self.ports();
+        if let Some(steered) = self.context.overlap.ports.borrow().get(&member.cgroup) {
+            ports = &ports - steered;
+        }
         let mut sockets = TcpSocket::all(&self.namespace)?;
         sockets.retain(|socket| !socket.is_listening && ports.contains(&socket.local.port()));
         Ok(sockets.len())

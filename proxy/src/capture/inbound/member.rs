@@ -21,7 +21,7 @@ pub(in crate::capture) struct Member {
     /// Whether the guards on its ports outlast the steering.
     pub(in crate::capture) stays_guarded: AtomicBool,
     pub(super) workload: Arc<Workload>,
-    cgroup: u64,
+    pub(super) cgroup: u64,
     path: PathBuf,
     /// The inodes of the sockets by which Weir carries the workload's own calls to one of `ports`.
     proxies: Mutex<HashSet<u32>>,

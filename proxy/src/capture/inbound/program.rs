@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, IterableMap, MapData, SockHash};
+use aya::maps::{Array, HashMap, IterableMap, Map, MapData, SockHash};
 use aya::programs::loaded_programs;
 use aya_obj::Object;
 use socket2::Socket;
@@ -27,7 +27,7 @@ pub(in crate::capture) struct Program {
     doors: RefCell<SockHash<MapData, Door>>,
     bound: RefCell<HashMap<MapData, Door, Bound>>,
     guarded: RefCell<HashMap<MapData, Door, u8>>,
-    pub(super) dials: Arc<Dials>,
+    pub(in crate::capture) dials: Arc<Dials>,
     identity: Rc<Identity>,
 }
 
@@ -50,9 +50,10 @@ impl Program {
         let copy = self.load(cookie)?;
         self.identity.sign(copy.as_fd())?;
         let link = syscall::link_to_namespace(copy.as_fd(), namespace.as_fd())?;
-        // Each would steer the other's dial, for ever. Of two that start together, one sees the other.
+        // Each would steer the other's dial, for ever, unless they list those in one map. Of two that
+        // start together, one sees the other.
         let attached = syscall::lookup_programs(namespace.as_fd())?;
-        let ours = self.bound.borrow().map().info()?.id();
+        let ours = self.dials.lock().map().info()?.id();
         let is_shared = attached.len() > 1
             && loaded_programs().flatten().any(|program| {
                 attached.contains(&program.id())
@@ -140,9 +141,21 @@ impl Program {
 }
 
 /// Weir's own connections to inbound ports, which are not steered.
-pub(super) struct Dials(Mutex<HashMap<MapData, Dial, u8>>);
+pub(in crate::capture) struct Dials(Mutex<HashMap<MapData, Dial, u8>>);
 
 impl Dials {
+    /// The map, for a successor to [`adopt`](Self::adopt).
+    pub(in crate::capture) fn lend(&self) -> io::Result<OwnedFd> {
+        self.lock().map().fd().as_fd().try_clone_to_owned()
+    }
+
+    /// Uses another Weir's map from now on, so that neither steers the other's dials. Of their two
+    /// programs the earlier has each caller, for as long as it wants that port.
+    pub(in crate::capture) fn adopt(&self, map: OwnedFd) -> Result<(), Failure> {
+        *self.lock() = Map::HashMap(MapData::from_fd(map)?).try_into()?;
+        Ok(())
+    }
+
     /// Lets `dial` through until the result is dropped. Fails if another connection has its ends.
     pub(super) fn exempt(self: &Arc<Self>, dial: Dial) -> io::Result<Exemption> {
         self.lock().insert(dial, 1, IF_ABSENT).map_err(to_io)?;

@@ -11,6 +11,8 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use tokio::sync::watch;
+
 use super::Enclosure;
 use super::job::{Job, Order, Report, Running, Users, lend};
 use super::journal::{Journal, NO_PROPAGATION, PROPAGATES};
@@ -19,7 +21,7 @@ use crate::capture::cgroup::Cgroup;
 use crate::capture::target::{Target, refusal};
 use crate::error::Error;
 
-/// Dropping it takes the CA out.
+/// Dropping it takes the CA out, unless that is shared.
 pub(super) struct Follower {
     cgroup: Cgroup,
     certificate: Arc<str>,
@@ -31,6 +33,8 @@ pub(super) struct Follower {
     on_host: (Members, Instant),
     journal: Journal,
     is_over: Arc<AtomicBool>,
+    /// The cgroups whose CA another Weir keeps too.
+    shared: watch::Receiver<BTreeSet<u64>>,
 }
 
 /// A mount namespace, which stays alive as long as this does.
@@ -62,6 +66,7 @@ impl Follower {
         target: &Target,
         certificate: &Arc<str>,
         is_over: &Arc<AtomicBool>,
+        shared: watch::Receiver<BTreeSet<u64>>,
     ) -> Result<Self, Error> {
         let failed = |error: io::Error| target.refusal(format!("cannot inject trust: {error}"));
         Ok(Self {
@@ -72,6 +77,7 @@ impl Follower {
             on_host: (Members::new(), Instant::now()),
             journal: Journal::new(&target.workload.name),
             is_over: Arc::clone(is_over),
+            shared,
         })
     }
 
@@ -291,6 +297,9 @@ impl Follower {
 
 impl Drop for Follower {
     fn drop(&mut self) {
+        if self.shared.borrow().contains(&self.cgroup.id) {
+            return;
+        }
         // A namespace that was made since the last look has inherited the mounts.
         for (inode, members) in self.census().unwrap_or_default() {
             if !self.host.contains(&inode) {

@@ -13,7 +13,7 @@ mod program;
 mod question;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle, Thread};
@@ -23,7 +23,7 @@ use follower::Follower;
 pub(super) use node::ExtraCertificates;
 pub(super) use question::Answer;
 use question::Question;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::target::Target;
 use super::wait::MAX_WAITERS;
@@ -34,6 +34,7 @@ pub(super) struct Injector {
     certificate: Arc<str>,
     /// By the id of their cgroup.
     followers: RefCell<HashMap<u64, (Injection, JoinHandle<()>)>>,
+    shared: watch::Sender<BTreeSet<u64>>,
 }
 
 impl Injector {
@@ -41,13 +42,20 @@ impl Injector {
         Self {
             certificate: certificate.into(),
             followers: RefCell::default(),
+            shared: watch::Sender::default(),
         }
+    }
+
+    /// Names the cgroups whose injections are not undone, because another Weir has them too.
+    pub(super) fn share(&self, cgroups: BTreeSet<u64>) {
+        self.shared.send_replace(cgroups);
     }
 
     /// Injects into what `target` runs now, and from then on into what it starts.
     pub(super) async fn inject(&self, target: &Target) -> Result<Injection, Error> {
         let is_over = Arc::<AtomicBool>::default();
-        let mut follower = Follower::new(target, &self.certificate, &is_over)?;
+        let mut follower =
+            Follower::new(target, &self.certificate, &is_over, self.shared.subscribe())?;
         let (enclosure, (report, begun)) = (target.enclosure.clone(), oneshot::channel());
         let (questions, asked) = mpsc::sync_channel(MAX_WAITERS);
         let earlier = self.followers.borrow_mut().remove(&target.cgroup.id);

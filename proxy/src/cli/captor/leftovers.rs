@@ -27,10 +27,10 @@ impl Captor {
         let found = self.with_host(move |host| Ok(Leftover::targets(others, host)));
         for (leftover, target) in found.await.inspect_err(warn).unwrap_or_default() {
             // An older set of the same workload has gone with the newest.
-            if self.has(&leftover) {
+            if self.has(leftover.cgroup()) {
                 continue;
             }
-            if let Err(error) = async { self.attach(vec![target?]).await }.await {
+            if let Err(error) = async { self.add(vec![target?]).await }.await {
                 stays_refused(&leftover, error.problem());
             }
         }
@@ -68,7 +68,7 @@ impl Captor {
     /// a take-over. Gives the rest.
     async fn sweep(&self) -> Vec<(Leftover, Option<PathBuf>)> {
         let mut leftovers = self.leftovers();
-        for superseded in leftovers.extract_if(.., |leftover| self.has(leftover)) {
+        for superseded in leftovers.extract_if(.., |leftover| self.has(leftover.cgroup())) {
             let _ = superseded.remove().inspect_err(warn);
         }
         if leftovers.is_empty() {
@@ -85,10 +85,6 @@ impl Captor {
             true => Vec::new(),
             false => self.pins.leftovers().unwrap_or_default(),
         }
-    }
-
-    fn has(&self, leftover: &Leftover) -> bool {
-        (self.capture()).is_some_and(|capture| capture.has_any_of(&[leftover.cgroup()]))
     }
 }
 

@@ -19,15 +19,25 @@ use crate::session::Captured;
 pub(crate) struct Control(pub(crate) UnboundedSender<Ask>);
 
 impl Control {
-    pub(super) async fn ask<T>(&self, ask: impl FnOnce(Reply<T>) -> Ask) -> Result<T, Refusal> {
-        let (reply, answer) = oneshot::channel();
-        // If it cannot be sent it is dropped, and its `Reply` with it.
-        let _ = self.0.send(ask(reply));
-        answer.await.unwrap_or_else(|_| {
-            let error = Error::new("Weir is stopping").help("ask the next one that runs");
-            Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, error))
-        })
+    pub(super) async fn ask<T>(
+        &self,
+        question: impl FnOnce(Reply<T>) -> Ask,
+    ) -> Result<T, Refusal> {
+        ask(&self.0, question).await
     }
+}
+
+pub(super) async fn ask<Q, T>(
+    way: &UnboundedSender<Q>,
+    question: impl FnOnce(Reply<T>) -> Q,
+) -> Result<T, Refusal> {
+    let (reply, answer) = oneshot::channel();
+    // If it cannot be sent it is dropped, and its `Reply` with it.
+    let _ = way.send(question(reply));
+    answer.await.unwrap_or_else(|_| {
+        let error = Error::new("Weir is stopping").help("ask the next one that runs");
+        Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, error))
+    })
 }
 
 pub(crate) enum Ask {

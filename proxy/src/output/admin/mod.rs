@@ -8,6 +8,7 @@ mod query;
 mod refusal;
 mod sessions;
 mod socket;
+pub(crate) mod takeover;
 mod workloads;
 
 use std::rc::Rc;
@@ -37,7 +38,7 @@ use crate::session::Sessions;
 pub(crate) struct Admin {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) control: Control,
-
+    pub(crate) claims: takeover::Claims,
     pub(crate) feed: Arc<Feed>,
 }
 
@@ -69,21 +70,23 @@ impl Admin {
         let Ok(peer) = stream.peer_cred() else {
             return;
         };
-        let (to_feed, mut subscribers) = channel(1);
+        let (to_sequel, mut sequels) = channel(1);
         let answer = async |request| {
             self.admit(peer).await?;
-            self.route(request, &to_feed).await
+            self.route(request, &to_sequel).await
         };
         let served = serve(&mut stream, async |request| {
             let answered: Result<Response, Refusal> = answer(request).await;
             answered.unwrap_or_else(|refusal| refusal.response())
         });
-        let subscriber = tokio::select! {
+        let sequel = tokio::select! {
             () = served => None,
-            subscriber = subscribers.recv() => subscriber,
+            sequel = sequels.recv() => sequel,
         };
-        if let Some(subscriber) = subscriber {
-            subscriber.serve(stream).await;
+        match sequel {
+            Some(Sequel::Feed(subscriber)) => subscriber.serve(stream).await,
+            Some(Sequel::TakeOver(grant)) => drop(stream.into_std().map(|it| grant.send(it))),
+            None => {}
         }
     }
 
@@ -102,11 +105,11 @@ impl Admin {
     async fn route(
         &self,
         request: Request<Incoming>,
-        to_feed: &Sender<Subscriber>,
+        to_sequel: &Sender<Sequel>,
     ) -> Result<Response, Refusal> {
         let path = request.uri().path();
         let method = match path {
-            "/v1/attach" | "/v1/detach" => "POST",
+            "/v1/attach" | "/v1/detach" | takeover::PATH => "POST",
             _ if PATHS.contains(&path) || path.starts_with(SESSION) => "GET",
             _ => return Err(no_such_path(path)),
         };
@@ -131,12 +134,29 @@ impl Admin {
             "/v1/attach" => self.attach(request).await,
             "/v1/detach" => self.detach(request).await,
             "/v1/events" => {
-                // The feed takes the connection over, and this future is dropped.
-                let _ = to_feed.try_send(events::subscribe(&self.feed, &request)?);
-                std::future::pending().await
+                let subscriber = events::subscribe(&self.feed, &request)?;
+                Sequel::Feed(subscriber).begin(to_sequel).await
+            }
+            takeover::PATH => {
+                let grant = self.claims.submit(request).await?;
+                Sequel::TakeOver(grant).begin(to_sequel).await
             }
             _ => Err(no_such_path(path)),
         }
+    }
+}
+
+/// What takes a connection over, and writes the response itself.
+enum Sequel {
+    Feed(Subscriber),
+    TakeOver(takeover::Grant),
+}
+
+impl Sequel {
+    /// The future is dropped, with the server that polls it.
+    async fn begin<T>(self, to_sequel: &Sender<Self>) -> T {
+        let _ = to_sequel.try_send(self);
+        std::future::pending().await
     }
 }
 

@@ -1,4 +1,4 @@
-//! The socket's file: private from its first instant, and never taken from another Weir.
+//! The socket's file: private from its first instant, and never taken from another Weir unasked.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -19,7 +19,8 @@ pub(crate) struct Socket {
     /// While it is open the kernel keeps the inode, so no other file can have its number.
     pub(super) listener: UnixListener,
     path: PathBuf,
-    inode: (u64, u64),
+    /// `None` once the name is another Weir's to take.
+    inode: Option<(u64, u64)>,
 }
 
 impl Socket {
@@ -45,6 +46,23 @@ impl Socket {
         Self::listen(path).map_err(|error| explain(path, &error))
     }
 
+    /// Listens beside `path`, ready to [`replace`](Self::replace) the socket there.
+    pub(crate) fn open_beside(path: &Path) -> Result<Self, Error> {
+        Self::open(&path.with_added_extension("next"))
+    }
+
+    /// Takes the name `path` in one step, so that a client always finds a Weir there.
+    pub(crate) fn replace(&mut self, path: &Path) -> Result<(), Error> {
+        fs::rename(&self.path, path).map_err(|error| explain(path, &error))?;
+        path.clone_into(&mut self.path);
+        Ok(())
+    }
+
+    /// Leaves the file for a successor to replace, which it may do at any instant.
+    pub(crate) fn give_way(&mut self) {
+        self.inode = None;
+    }
+
     fn listen(path: &Path) -> io::Result<Self> {
         let _turn = lock(directory_of(path));
         match fs::symlink_metadata(path) {
@@ -67,7 +85,7 @@ impl Socket {
         socket.listen(BACKLOG)?;
         Ok(Self {
             listener: socket.into(),
-            inode: inode_at(path)?,
+            inode: Some(inode_at(path)?),
             path: path.to_owned(),
         })
     }
@@ -83,7 +101,7 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         // It still listens, so no other Weir replaces it between the look and the removal.
-        if inode_at(&self.path).is_ok_and(|inode| inode == self.inode) {
+        if inode_at(&self.path).is_ok_and(|inode| Some(inode) == self.inode) {
             // What is left is replaced at the next start.
             let _ = fs::remove_file(&self.path);
         }

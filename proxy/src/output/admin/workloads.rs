@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use http::Request;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
+use serde::de::DeserializeOwned;
 
 use super::page::{self, Page};
 use super::{Admin, Ask, Query, Refusal, Targets};
@@ -55,15 +56,21 @@ impl Admin {
     }
 }
 
-async fn read(request: Request<Incoming>) -> Result<Targets, Refusal> {
+/// The JSON body of a request that has no query. `help` says what it should be.
+pub(super) async fn body<T: DeserializeOwned>(
+    request: Request<Incoming>,
+    help: &str,
+) -> Result<T, Refusal> {
     Query::parse(request.uri(), &[])?;
     let unreadable =
-        |reason: String| Refusal::bad_request(format!("cannot read the body: {reason}"), BODY);
+        |reason: String| Refusal::bad_request(format!("cannot read the body: {reason}"), help);
     let body = Limited::new(request.into_body(), LARGEST_BODY).collect();
     let body = body.await.map_err(|error| unreadable(error.to_string()))?;
-    let targets = serde_json::from_slice::<Targets>(&body.to_bytes());
-    let targets = targets.map_err(|error| unreadable(error.to_string()))?;
+    serde_json::from_slice(&body.to_bytes()).map_err(|error| unreadable(error.to_string()))
+}
 
+async fn read(request: Request<Incoming>) -> Result<Targets, Refusal> {
+    let targets: Targets = body(request, BODY).await?;
     if let Some(path) = targets.cgroups.iter().find(|path| path.is_relative()) {
         return Err(Refusal::bad_request(
             format!("the cgroup `{}` is a relative path", path.display()),

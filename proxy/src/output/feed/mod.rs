@@ -77,10 +77,19 @@ impl Feed {
         *lock(&self.counts)
     }
 
+    /// Ends each subscription, so that its reader turns to the Weir that has the admin socket now.
+    pub(crate) fn give_way(&self) {
+        self.end("taken_over");
+    }
+
+    fn end(&self, reason: &'static str) {
+        lock(&self.ring).ending.get_or_insert(reason);
+        self.changed.notify_waiters();
+    }
+
     /// Gives each subscriber the last events and an ending, unless it keeps Weir waiting too long.
     pub(crate) async fn close(&self) {
-        lock(&self.ring).is_closed = true;
-        self.changed.notify_waiters();
+        self.end("shutdown");
         let deserted = async {
             while self.counts().subscribers > 0 {
                 self.left.notified().await;

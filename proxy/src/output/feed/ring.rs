@@ -17,7 +17,8 @@ pub(super) struct Ring {
     longest: usize,
     /// A subscriber sleeps until the next event.
     is_awaited: bool,
-    pub(super) is_closed: bool,
+    /// Why the feed has ended, if it has.
+    pub(super) ending: Option<&'static str>,
 }
 
 impl Ring {
@@ -31,7 +32,7 @@ impl Ring {
             limit: KEPT_BYTES,
             longest: budget.max(KEPT_BYTES),
             is_awaited: false,
-            is_closed: false,
+            ending: None,
         }
     }
 

@@ -240,7 +240,7 @@ impl Subscriber {
     /// Copies the next batch from the ring, or says what to wait for if there is nothing to offer.
     fn refill(&mut self, now: Instant) -> Option<Wait> {
         let ring = lock(&self.feed.ring);
-        let (first, is_closed) = (ring.first(), ring.is_closed);
+        let (first, ending) = (ring.first(), ring.ending);
         let missed = first.saturating_sub(self.next.max(self.wanted));
         if missed > 0 && first > self.live {
             drop(ring);
@@ -260,8 +260,8 @@ impl Subscriber {
             return None;
         }
         (self.is_replaying, self.full_since) = (false, None);
-        if is_closed {
-            self.end("shutdown");
+        if let Some(reason) = ending {
+            self.end(reason);
         }
         Some(Wait::Events)
     }

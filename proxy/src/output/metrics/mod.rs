@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use self::counts::Counts;
 use self::page::Page;
-pub(crate) use self::server::Listener;
+pub(crate) use self::server::{Listener, Serving};
 use super::{Exporter, Feed, Log};
 use crate::load::Load;
 use crate::session::{Event, Sink};
@@ -42,7 +42,7 @@ pub(crate) struct Outputs {
 }
 
 impl Metrics {
-    fn new(outputs: Outputs) -> Arc<Self> {
+    pub(crate) fn new(outputs: Outputs) -> Arc<Self> {
         Arc::new(Self {
             counts: Mutex::new(Counts::new()),
             outputs,

@@ -11,14 +11,15 @@ use http::{HeaderValue, Method, StatusCode};
 use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use socket2::Socket;
 use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::{Metrics, Outputs};
+use super::Metrics;
 use crate::error::Error;
 use crate::listeners::Listening;
 use crate::output::Service;
 use crate::output::http::{Response, serve, whole};
-use crate::port::{self, Port, Warnings};
+use crate::port::{Named, Port, Warnings};
 
 /// The socket of `--metrics`, open and not yet served.
 pub(crate) struct Listener {
@@ -28,8 +29,8 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn open(address: SocketAddr) -> Result<Self, Error> {
-        let (socket, address) = port::open(address)?;
+    pub(crate) fn open(address: SocketAddr, named: &mut Named) -> Result<Self, Error> {
+        let (socket, address) = named.open(address)?;
         Ok(Self {
             socket,
             address,
@@ -37,16 +38,18 @@ impl Listener {
         })
     }
 
-    pub(crate) fn serve(self, service: &Service, outputs: Outputs) -> Arc<Metrics> {
-        let (metrics, address) = (Metrics::new(outputs), self.address);
+    pub(crate) fn serve(self, service: &Service, metrics: Arc<Metrics>) -> Serving {
+        let (address, (_open, closing)) = (self.address, oneshot::channel());
         tracing::info!("metrics are at http://{address}/metrics");
-        let served = metrics.clone();
         service.spawn(async move || {
-            if let Err(error) = self.accept_forever(served).await {
-                tracing::error!("cannot serve metrics on {address}: {error}");
+            tokio::select! {
+                Err(error) = self.accept_forever(metrics) => {
+                    tracing::error!("cannot serve metrics on {address}: {error}");
+                }
+                _ = closing => {}
             }
         });
-        metrics
+        Serving { address, _open }
     }
 
     async fn accept_forever(self, metrics: Arc<Metrics>) -> io::Result<()> {
@@ -75,6 +78,12 @@ impl Listener {
         port.accept_forever(accept, warn).await;
         Ok(())
     }
+}
+
+/// Dropping it stops the accepting. Those who are connected are still answered.
+pub(crate) struct Serving {
+    pub(crate) address: SocketAddr,
+    _open: oneshot::Sender<()>,
 }
 
 pub(super) async fn answer(metrics: &Metrics, method: &Method, path: &str) -> Response {

@@ -104,6 +104,18 @@ pub(super) fn without_h2c(head: Bytes) -> Bytes {
     edited.into()
 }
 
+/// A response's head, made to say that it is its connection's last.
+pub(super) fn with_close(head: &[u8]) -> Bytes {
+    let asks_to_stay = |line: &[u8]| {
+        value(line, "connection").is_some_and(|option| option.eq_ignore_ascii_case(b"keep-alive"))
+    };
+    let mut lines = lines(head).filter(|line| !asks_to_stay(line));
+    // Before the other fields, since some clients read only the first of a name.
+    let mut edited = [lines.next().unwrap_or_default(), b"Connection: close\r\n"].concat();
+    edited.extend(lines.flatten());
+    edited.into()
+}
+
 fn tokens(list: &[u8]) -> impl Iterator<Item = &[u8]> {
     list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }

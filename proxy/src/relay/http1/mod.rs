@@ -183,7 +183,8 @@ fn open<'a>(
     // A denial has a body, which the answer to a HEAD cannot have.
     let is_deniable = pipeline.enforces() && head.method != Method::HEAD;
     // Upstream has a head's first bytes if they came before a reload brought the enforcer.
-    (state.may_outlive_denial).set(is_deniable && forwarded == 0 && keeps_alive(&head, version));
+    let goes_on = keeps_alive(&head, version) && !link.worker.has_successor();
+    (state.may_outlive_denial).set(is_deniable && forwarded == 0 && goes_on);
     let message = Message::new(
         role,
         legs,
@@ -218,13 +219,22 @@ async fn read_response<'a>(
         upstream,
         link,
     } = legs;
-    let bytes = read_final_head(legs, transit, state).await?;
-    let holds = link.holds_responses(transit.settings());
+    let (is_guarded, is_last) = (
+        link.holds_responses(transit.settings()),
+        link.worker.has_successor(),
+    );
+    let holds = is_guarded || is_last;
+    let bytes = read_final_head(legs, transit, state, holds).await?;
     if !holds && !transit.chain.may_propose() {
         state.is_yielding.set(true);
         step_aside(client).await;
     }
-    let response = parse::response(&bytes, method).ok_or(Stop::Broken)?;
+    let Some(response) = parse::response(&bytes, method) else {
+        if is_last && !is_guarded {
+            client.queue(&bytes);
+        }
+        return Err(Stop::Broken);
+    };
     if let Some(asked) = &link.asked {
         proxied::admit_response(asked, &bytes, &response)?;
     }
@@ -247,7 +257,11 @@ async fn read_response<'a>(
         .response
         .is_close_delimited
         .set(matches!(framing, Framing::UntilClose));
-    let unsent = if holds { bytes } else { Bytes::new() };
+    let unsent = match holds {
+        true if is_last && !is_upgrade => head::with_close(&bytes),
+        true => bytes,
+        false => Bytes::new(),
+    };
     let message = Message::new(
         Role::Response,
         legs,
@@ -272,16 +286,20 @@ async fn read_response<'a>(
     ))
 }
 
-/// Passes on interim responses as they come, and returns the head that follows them. Unless the link
-/// holds responses, that is passed on too, and so is what came with it unless that may be a proposal.
-async fn read_final_head(legs: &Legs, transit: &Transit<'_>, state: &State) -> Result<Bytes, Stop> {
+/// Passes on interim responses as they come, and returns the head that follows them. Unless it
+/// `holds`, that is passed on too, and so is what came with it unless that may be a proposal.
+async fn read_final_head(
+    legs: &Legs,
+    transit: &Transit<'_>,
+    state: &State,
+    holds: bool,
+) -> Result<Bytes, Stop> {
     let Legs {
         client,
         upstream,
         link,
     } = legs;
     let limit = transit.settings().limits.headers;
-    let holds = link.holds_responses(transit.settings());
     let mut sniffer = Sniffer::response();
     let mut memory = HeadMemory::default();
     poll_fn(|cx| {

@@ -3,6 +3,7 @@
 mod pins;
 mod refusing;
 mod restarting;
+mod upgrading;
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, TcpStream};

@@ -1,0 +1,87 @@
+//! Capture's part in a take-over, on either side.
+
+use std::collections::BTreeSet;
+
+use tokio::sync::RwLockWriteGuard;
+
+use super::Captor;
+use crate::capture::{Holding, Inheritance, Target};
+use crate::error::Error;
+use crate::session::Captured;
+
+impl Captor {
+    /// Lets it attach beside a live Weir. Call it before the first attach.
+    pub(in crate::cli) fn succeed(&self, inheritance: Inheritance) {
+        self.inheritance.set(Some(inheritance));
+    }
+
+    /// Attaches to that Weir's [`bequest`](Self::bequest), unless it is a target already.
+    pub(in crate::cli) async fn inherit(&self, added: Vec<Holding>) -> Result<(), Error> {
+        if added.is_empty() {
+            return Ok(());
+        }
+        // A Weir that starts with no target outlasts those that it is given.
+        self.expects_more
+            .update(|was| was || self.capture().is_none());
+        let open = self.with_host(move |host| added.iter().map(|it| it.target(host)).collect());
+        let targets: Vec<Option<Target>> = open.await?;
+        let is_new = |target: &Target| !self.has(target.cgroup_id());
+        let targets = targets.into_iter().flatten().filter(is_new).collect();
+        self.add(targets).await.map(drop)
+    }
+
+    /// That Weir has been retired.
+    pub(in crate::cli) fn succeeded(&self) {
+        self.inheritance.take();
+        if let Some(capture) = self.capture() {
+            capture.succeeded();
+        }
+    }
+
+    /// Attaches to targets that the next Weir is to inherit.
+    pub(super) async fn add(&self, targets: Vec<Target>) -> Result<Vec<Captured>, Error> {
+        let ids = targets.iter().map(Target::cgroup_id);
+        let new = Vec::from_iter(ids.filter(|&id| !self.has(id)));
+        let captured = self.attach(targets).await?;
+        self.added
+            .replace(self.added().into_iter().chain(new).collect());
+        Ok(captured)
+    }
+
+    /// Those of its cgroups that come from [`add`](Self::add).
+    pub(in crate::cli) fn added(&self) -> BTreeSet<u64> {
+        let added = self.added.borrow();
+        added.iter().copied().filter(|&id| self.has(id)).collect()
+    }
+
+    /// What the next Weir is to capture without being told: that, and what it would adopt after a stop.
+    pub(in crate::cli) fn bequest(&self) -> BTreeSet<u64> {
+        &self.added() | &self.capture().map(|it| it.adoptable()).unwrap_or_default()
+    }
+
+    /// Waits for the changes that are under way, and refuses others until the result is dropped.
+    pub(in crate::cli) async fn freeze(&self) -> RwLockWriteGuard<'_, ()> {
+        self.changes.write().await
+    }
+
+    pub(in crate::cli) fn holdings(&self) -> Vec<Holding> {
+        let loaded = self.capture().zip(self.host.get());
+        loaded.map_or_else(Vec::new, |(capture, host)| capture.holdings(host))
+    }
+
+    /// The cgroups that it keeps the CA in.
+    pub(in crate::cli) fn trusting(&self) -> BTreeSet<u64> {
+        self.capture().map(|it| it.trusting()).unwrap_or_default()
+    }
+
+    /// Leaves the CA in these cgroups, for another Weir.
+    pub(in crate::cli) fn share_trust(&self, cgroups: BTreeSet<u64>) {
+        if let Some(capture) = self.capture() {
+            capture.share_trust(cgroups);
+        }
+    }
+
+    pub(super) fn has(&self, cgroup: u64) -> bool {
+        self.capture().is_some_and(|it| it.has_any_of(&[cgroup]))
+    }
+}
