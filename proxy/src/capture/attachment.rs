@@ -22,7 +22,7 @@ use super::programs::{Failure, Links, Programs, describe};
 use super::sites::Sites;
 use super::target::{Lifetime, Target};
 use super::trust::{Answer, Injection, Injector};
-use super::{Context, Fails, SHUT, process_name, survey, wait};
+use super::{Context, Fails, SHUT, process_name, survey, tick, wait};
 use crate::error::Error;
 use crate::session::Event;
 
@@ -237,7 +237,7 @@ impl Attachment {
         // A runtime puts a process in its cgroup first and in its namespace a moment later, with no
         // sign. So from the first of those on, scans come fast, and then ever slower.
         let mut settling: Option<Instant> = None;
-        let mut last_tidy = Instant::now();
+        let mut next_tick = tick::next();
         let mut has_failed_to_steer = false;
         loop {
             match (state, self.target.lifetime) {
@@ -245,16 +245,18 @@ impl Attachment {
                 (State::Empty, Lifetime::Processes) => return self.end("its last process ended"),
                 _ => {}
             }
-            let pause = settling.map_or(TICK, |since| since.elapsed() / 8);
+            let soon = |since: Instant| (Instant::now() + since.elapsed() / 8).into();
+            let due = settling.map_or(next_tick, soon);
             let mut has_stranger = false;
             tokio::select! {
                 () = self.monitor.changed() => settling = Some(Instant::now()),
                 () = self.birth.notified() => settling = Some(Instant::now()),
                 () = self.stranger.notified() => has_stranger = true,
-                () = tokio::time::sleep(pause) => {}
+                () = tokio::time::sleep_until(due) => {}
             }
 
             let start = Instant::now();
+            let is_tick = start >= next_tick.into_std();
             let before = std::mem::replace(&mut state, self.monitor.state());
             let must_scan = has_stranger || settling.is_some() || self.sites.has_lost_a_witness();
             if must_scan && let Err(error) = self.sites.scan(&self.target.cgroup) {
@@ -265,7 +267,7 @@ impl Attachment {
                 );
             }
             // After a failure, once a tick is enough.
-            if (must_scan && !has_failed_to_steer) || last_tidy.elapsed() >= TICK {
+            if (must_scan && !has_failed_to_steer) || is_tick {
                 let failure = self.steer().err();
                 let had_failed = std::mem::replace(&mut has_failed_to_steer, failure.is_some());
                 if let Some(reason) = failure.filter(|_| !had_failed) {
@@ -286,8 +288,8 @@ impl Attachment {
                 self.look_for_sandbox();
                 self.look_for_host();
             }
-            if last_tidy.elapsed() >= TICK {
-                last_tidy = Instant::now();
+            if is_tick {
+                next_tick = tick::next();
                 self.sites.tidy();
                 self.report_misses(Misses::tick);
             }
@@ -443,9 +445,6 @@ pub(super) fn sandboxed(sandbox: &str) -> String {
 }
 
 const IN_THE_HOST: &str = "it runs in the host's network namespace, where --inbound would steer the whole machine's ports";
-
-/// How often a quiet workload is looked at. It costs a few system calls.
-const TICK: Duration = Duration::from_secs(1);
 
 /// How long a runtime may take from making a cgroup's first process to starting the container.
 const SETTLING: Duration = Duration::from_secs(2);

@@ -35,6 +35,7 @@ mod sockets;
 mod survey;
 mod syscall;
 mod target;
+mod tick;
 pub(crate) mod trust;
 mod upstream;
 pub(crate) mod wait;
@@ -50,6 +51,7 @@ use std::time::Duration;
 use attachment::Attachment;
 use births::Births;
 pub(crate) use command::Scratch;
+use futures_util::{StreamExt, TryStreamExt, stream};
 pub(crate) use host::{Host, join_cgroup_namespace, raise_open_files};
 use inbound::Entrances;
 pub(crate) use kubepods::{Kubepods, PodCgroup};
@@ -178,9 +180,10 @@ impl Capture {
         let _turn = self.changing.lock().await;
         let (new, old) = self.prepare(targets)?;
         if let Some(injector) = &self.injector {
-            for attachment in &new {
-                attachment.inject(injector).await?;
-            }
+            // A search of a workload's files has a deadline, so it needs a core of its own.
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let all = stream::iter(&new).map(Ok);
+            (all.try_for_each_concurrent(cores, |it| it.inject(injector))).await?;
         }
         for attachment in &new {
             self.context

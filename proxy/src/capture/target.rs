@@ -74,24 +74,26 @@ impl Target {
         if selectors.is_empty() {
             return Ok(Vec::new());
         }
-        let containers = Containers::running(Path::new("/"), host);
-        let resolve = |selector: &Selector| {
-            let (path, name, lifetime) = match selector {
+        let all = LazyCell::new(|| Containers::running(Path::new("/"), host));
+        let locate = |selector: &Selector| {
+            Ok(match selector {
                 Selector::Cgroup(path) => (check_path(path, host)?, None, Lifetime::Cgroup),
-                Selector::Container(name) => (
-                    containers.find(name)?.cgroup.clone(),
-                    None,
-                    Lifetime::Processes,
-                ),
+                Selector::Container(name) => {
+                    (all.find(name)?.cgroup.clone(), None, Lifetime::Processes)
+                }
                 Selector::Pid(pid) => {
                     let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok();
                     let name = name.map(|name| name.trim_end().to_owned());
                     (cgroup_of(*pid, host)?, name, Lifetime::Processes)
                 }
-            };
+            })
+        };
+        let found: Vec<_> = selectors.iter().map(locate).collect::<Result<_, Error>>()?;
+        let containers = Containers::around(found.iter().map(|it| it.0.as_path()), host);
+        let open = |(path, name, lifetime): (PathBuf, _, _)| {
             Self::open(&path, name, containers.at(&path), lifetime)
         };
-        selectors.iter().map(resolve).collect()
+        found.into_iter().map(open).collect()
     }
 
     pub(super) fn open(

@@ -5,7 +5,7 @@ mod records;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub(super) use caller::of_caller;
@@ -48,9 +48,20 @@ pub(super) struct Containers(Vec<Container>);
 impl Containers {
     /// `root` is where the runtimes' `/run`, `/var` and `/etc` are.
     pub(super) fn running(root: &Path, host: &Host) -> Self {
+        let all = cgroup::subtree(&host.hierarchy.point).unwrap_or_default();
+        Self::among(all, root, host)
+    }
+
+    /// Enough of them to tell which is [`at`](Self::at) each of `cgroups`, with no walk of all others.
+    pub(super) fn around<'a>(cgroups: impl Iterator<Item = &'a Path>, host: &Host) -> Self {
+        let lineages = cgroups.flat_map(Path::ancestors).map(Path::to_owned);
+        Self::among(lineages.collect::<BTreeSet<_>>(), Path::new("/"), host)
+    }
+
+    /// Parents come first in `paths`, so a container cannot pass off a cgroup inside it as its own.
+    fn among(paths: impl IntoIterator<Item = PathBuf>, root: &Path, host: &Host) -> Self {
         let mut cgroups = BTreeMap::new();
-        // Parents come first, so a container cannot pass off a cgroup inside it as its own.
-        for path in cgroup::subtree(&host.hierarchy.point).unwrap_or_default() {
+        for path in paths {
             if let Some(id) = path.file_name().and_then(|name| id_in(name.to_str()?))
                 && cgroup::is_populated(&path)
             {

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use socket2::Domain;
 use tokio::sync::Notify;
@@ -19,7 +19,7 @@ use super::{Member, Program};
 use crate::capture::namespace::Namespace;
 use crate::capture::programs::describe;
 use crate::capture::sockets::TcpSocket;
-use crate::capture::{Context, Fails, Task, loopback, syscall};
+use crate::capture::{Context, Fails, Task, loopback, syscall, tick};
 use crate::net::Accepted;
 use crate::port::{Port, Warnings};
 use crate::session::{Direction, Peers};
@@ -191,7 +191,7 @@ impl Entrance {
     /// The kernel tells when a workload listens, but not when it stops, or when another process does.
     async fn follow_listeners(self: Rc<Self>) {
         loop {
-            let _ = tokio::time::timeout(BETWEEN_SURVEYS, self.stale.notified()).await;
+            let _ = tokio::time::timeout_at(tick::next(), self.stale.notified()).await;
             let start = Instant::now();
             if let Err(error) = self.survey() {
                 tracing::debug!("cannot list the listeners of a namespace: {error}");
@@ -266,5 +266,3 @@ fn bound<'a>(apps: impl Iterator<Item = &'a TcpSocket>, like: SocketAddr) -> Bou
     }
     bound
 }
-
-const BETWEEN_SURVEYS: Duration = Duration::from_secs(1);

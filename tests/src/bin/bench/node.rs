@@ -1,15 +1,14 @@
 //! One Weir with a node's worth of workloads: how long each takes to attach, and what it costs.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
-use std::path::Path;
-use std::process::{Child, Stdio};
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use weir_tests::{Agent, Cgroup, Namespace, PATIENCE, Pki, Process, Weir, is_proxied, wait_until};
+use weir_tests::{Cgroup, Namespace, Pki, Process, Weir, is_proxied, succeed, wait_until};
 
 use crate::{median, rounded};
 
@@ -27,12 +26,9 @@ pub(crate) fn measure(filter: &str) {
          Kernel, KiB each | Descriptors each | Idle CPU, % | Left: descriptors, threads, KiB each |"
     );
     println!("{}|", "|---".repeat(9));
+    let node = Node::create();
     for mode in modes {
-        println!(
-            "| {} | {} |",
-            mode.name(),
-            Node::new(mode).row().join(" | ")
-        );
+        println!("| {} | {} |", mode.name(), node.row(mode).join(" | "));
     }
     println!();
 }
@@ -55,7 +51,6 @@ impl Mode {
 }
 
 struct Node {
-    mode: Mode,
     /// The first loads the programs, and is not counted.
     workloads: Vec<Workload>,
     host: Namespace,
@@ -64,11 +59,17 @@ struct Node {
 }
 
 impl Node {
-    fn new(mode: Mode) -> Self {
+    fn create() -> Self {
         let (parent, pki) = (Cgroup::create(), Pki::create());
-        let start = |index: usize| Workload::start(parent.child(&index.to_string()), &pki);
+        // A small image: a shell, its libraries and this machine's root certificates.
+        let image = pki.path("image");
+        let script = format!(
+            "mkdir -p $0/old $0/proc; programs='/usr/bin/bash /usr/bin/umount'
+            cp -L --parents $programs $(ldd $programs | grep -o '/[^ ]*[.]so[^ ]*' | sort -u) {SYSTEM_ROOTS} $0"
+        );
+        succeed(Command::new("sh").args(["-ec", &script, &image]));
+        let start = |index: usize| Workload::start(parent.child(&index.to_string()), &image);
         Self {
-            mode,
             workloads: (0..=COUNT).map(start).collect(),
             host: Namespace::create(),
             pki,
@@ -76,17 +77,13 @@ impl Node {
         }
     }
 
-    fn row(&self) -> Vec<String> {
-        let (first, counted) = self.workloads.split_first().expect("there are some");
-        let mut weir = self.weir(std::slice::from_ref(first));
-        self.prove(first);
+    fn row(&self, mode: Mode) -> Vec<String> {
+        let (first, counted) = self.workloads.split_at(1);
+        let mut weir = self.weir(mode, first);
+        Self::prove(mode, &weir, first);
         let before = Usage::settled(&weir);
 
-        let ports: &[u16] = if self.mode == Mode::Inbound {
-            &[PORT]
-        } else {
-            &[]
-        };
+        let ports: &[u16] = if mode == Mode::Inbound { &[PORT] } else { &[] };
         let attach = |workload: &Workload| {
             let body = json!({"cgroups": [workload.cgroup.path()], "inbound": ports}).to_string();
             let start = Instant::now();
@@ -95,7 +92,7 @@ impl Node {
             start.elapsed().as_secs_f64() * 1e3
         };
         let times: Vec<_> = counted.iter().map(attach).collect();
-        counted.iter().for_each(|workload| self.prove(workload));
+        Self::prove(mode, &weir, counted);
         let attached = Usage::settled(&weir);
 
         let cpu = Process(weir.pid()).cpu();
@@ -111,9 +108,9 @@ impl Node {
         assert_eq!(uncovered, None);
 
         let start = Instant::now();
-        let mut weir = self.weir(counted);
+        let mut weir = self.weir(mode, counted);
         let at_start = start.elapsed().as_secs_f64() * 1e3;
-        counted.iter().for_each(|workload| self.prove(workload));
+        Self::prove(mode, &weir, counted);
         assert!(weir.stop().success());
 
         let each = |total: f64| rounded(total / COUNT as f64);
@@ -134,10 +131,10 @@ impl Node {
         ]
     }
 
-    fn weir(&self, workloads: &[Workload]) -> Weir {
+    fn weir(&self, mode: Mode, workloads: &[Workload]) -> Weir {
         let target = |it: &Workload| format!("--cgroup={}", it.cgroup.as_str());
         let mut arguments: Vec<_> = workloads.iter().map(target).collect();
-        match self.mode {
+        match mode {
             Mode::Outbound => {}
             Mode::Inbound => arguments.push(format!("--inbound={PORT}")),
             Mode::Trust => {
@@ -148,25 +145,23 @@ impl Node {
         Weir::run(&self.host, &arguments)
     }
 
-    /// A figure counts only if the workload is covered.
-    fn prove(&self, workload: &Workload) {
-        let server = workload.namespace.listen(ADDRESS);
-        let agent = Agent::start(&workload.cgroup, &workload.namespace);
-        let client = agent.connect(server.local_addr().expect("it is bound"));
-        assert_proxied(client.expect("connect"), server.accept().expect("accept").0);
-        match self.mode {
-            Mode::Outbound => {}
-            Mode::Inbound => {
-                let address = SocketAddr::new(ADDRESS, PORT);
-                let caller = workload.namespace.run(|| TcpStream::connect(address));
-                let accepted = workload.app.accept().expect("accept").0;
-                assert_proxied(caller.expect("call"), accepted);
+    /// A figure counts only if each of `workloads` is covered.
+    fn prove(mode: Mode, weir: &Weir, workloads: &[Workload]) {
+        for workload in workloads {
+            workload.connect();
+            match mode {
+                Mode::Outbound => {}
+                Mode::Inbound => assert!(workload.is_steered(), "a caller went direct"),
+                Mode::Trust => assert!(workload.has_another_root(), "trust is not injected"),
             }
-            Mode::Trust => {
-                let path = format!("/proc/{}/root{SYSTEM_ROOTS}", workload.process.id());
-                let length = |path: &Path| fs::metadata(path).expect("it is there").len();
-                assert!(length(path.as_ref()) > length(SYSTEM_ROOTS.as_ref()));
-            }
+            let name = workload
+                .cgroup
+                .path()
+                .file_name()
+                .and_then(|it| it.to_str());
+            weir.event_where("connection", |event| {
+                event["workload"]["name"].as_str() == name && event["direction"] == "outbound"
+            });
         }
     }
 }
@@ -174,36 +169,57 @@ impl Node {
 /// A process with a cgroup, a network namespace and a mount namespace of its own.
 struct Workload {
     process: Child,
-    app: std::net::TcpListener,
+    /// At its inbound port.
+    app: TcpListener,
+    /// What it connects to.
+    server: TcpListener,
     namespace: Namespace,
     cgroup: Cgroup,
 }
 
 impl Workload {
-    fn start(cgroup: Cgroup, pki: &Pki) -> Self {
+    fn start(cgroup: Cgroup, image: &str) -> Self {
         let namespace = Namespace::create();
         namespace.ip(&format!("address add {ADDRESS} dev lo"));
-        let app = namespace.run(|| std::net::TcpListener::bind((ADDRESS, PORT)));
-        // Its root is small, like an image's, with this machine's programs and root certificates.
-        let script = format!(
-            "mkdir -p $0; mount -t tmpfs root $0; cd $0; mkdir -p usr old etc/ssl/certs
-            ln -s usr/bin usr/lib usr/lib64 .; mount -r --bind /usr usr
-            cp {SYSTEM_ROOTS} .{SYSTEM_ROOTS}; pivot_root . old; mkdir proc; mount --rbind old/proc proc
-            umount -l old; exec env -i /usr/bin/sleep 3600"
-        );
+        let app = namespace.run(|| TcpListener::bind((ADDRESS, PORT)));
+        let script = r#"mount --bind $0 $0; cd $0; mount --rbind /proc proc; pivot_root . old
+            /usr/bin/umount -nl old; exec /usr/bin/bash --norc -c "$1""#;
         let mut command = cgroup.command(&namespace, "unshare");
-        command.args(["--mount", "sh", "-ec", &script, &pki.path("root")]);
-        let process = command.stdin(Stdio::null()).spawn().expect("start it");
+        command.args(["--mount", "sh", "-ec", script, image]);
+        command.arg(format!(
+            "while read port; do true <>/dev/tcp/{ADDRESS}/$port; done"
+        ));
+        let process = command.stdin(Stdio::piped()).spawn().expect("start it");
         let name = format!("/proc/{}/comm", process.id());
         wait_until("the workload idles", || {
-            fs::read(&name).is_ok_and(|name| name == b"sleep\n")
+            fs::read(&name).is_ok_and(|name| name == b"bash\n")
         });
         Self {
             process,
             app: app.expect("listen"),
+            server: namespace.listen(ADDRESS),
             namespace,
             cgroup,
         }
+    }
+
+    fn connect(&self) {
+        let port = self.server.local_addr().expect("it is bound").port();
+        let mut orders = self.process.stdin.as_ref().expect("it is piped");
+        writeln!(orders, "{port}").expect("tell it to connect");
+        self.server.accept().expect("accept");
+    }
+
+    fn is_steered(&self) -> bool {
+        let caller = self.namespace.run(|| TcpStream::connect((ADDRESS, PORT)));
+        let caller = caller.expect("call");
+        is_proxied(&caller, &self.app.accept().expect("accept").0)
+    }
+
+    fn has_another_root(&self) -> bool {
+        let inside = format!("/proc/{}/root{SYSTEM_ROOTS}", self.process.id());
+        let length = |path: &str| fs::metadata(path).expect("it is there").len();
+        length(&inside) > length(SYSTEM_ROOTS)
     }
 }
 
@@ -212,13 +228,6 @@ impl Drop for Workload {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
-}
-
-fn assert_proxied(mut client: TcpStream, mut server: TcpStream) {
-    server.set_read_timeout(Some(PATIENCE)).expect("set it");
-    client.write_all(&[0]).expect("send");
-    server.read_exact(&mut [0]).expect("receive");
-    assert!(is_proxied(&client, &server), "a connection went direct");
 }
 
 /// Memory is in KiB.
