@@ -175,4 +175,22 @@ mod tests {
             assert_eq!(found[uid].path, root.path().join(path));
         }
     }
+
+    #[tokio::test]
+    async fn each_level_is_watched_as_it_appears() {
+        let root = tempfile::tempdir().unwrap();
+        let kubepods = Kubepods {
+            root: root.path().into(),
+            births: Some(Births::new().unwrap()),
+        };
+        let mut path = root.path().to_owned();
+        for name in ["kubelet", "kubepods", "burstable", "poda-1"] {
+            assert!(kubepods.scan().is_empty());
+            path.push(name);
+            fs::create_dir(&path).unwrap();
+            let patience = std::time::Duration::from_secs(60);
+            (tokio::time::timeout(patience, kubepods.changed()).await).unwrap();
+        }
+        assert_eq!(kubepods.scan()["a-1"].path, path);
+    }
 }

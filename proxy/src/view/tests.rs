@@ -59,6 +59,20 @@ fn a_response_takes_its_exchange_to_its_own_session() {
 }
 
 #[test]
+fn a_session_belongs_to_a_pod_and_not_to_the_container_that_spoke_first() {
+    let mut history = History::new(ROOMY);
+    let workload =
+        json!({"id": "w1", "pod": "agent", "container": "c0ffee", "container_name": "app"});
+    history.add(event("response", 1, "s", json!({"workload": workload})));
+    let pod = Identity {
+        id: "w1".into(),
+        pod: Some("agent".into()),
+        ..Identity::default()
+    };
+    assert_eq!(history.sessions().next().unwrap().workload, pod);
+}
+
+#[test]
 fn runs_and_workloads_never_mix() {
     let mut history = History::new(ROOMY);
     history.add(event("request", 1, "s", json!({})));

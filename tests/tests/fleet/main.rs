@@ -1,5 +1,6 @@
 //! Weir on a node: pods from their first connection, through crashes and upgrades.
 
 mod crash;
+mod pods;
 mod upgrade;
 mod wait;

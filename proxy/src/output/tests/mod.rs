@@ -31,6 +31,24 @@ pub(super) fn peers() -> Peers {
     }
 }
 
+/// A connection from the container `app` of the pod `shop/agent`.
+pub(super) fn peers_in_pod() -> Peers {
+    let pod = crate::session::Pod::new("shop", "agent", "/pod".into());
+    Peers {
+        workload: Arc::new(Workload {
+            id: "w1".into(),
+            name: "shop/agent".into(),
+            pod: Some(Arc::new(pod)),
+            ..Workload::default()
+        }),
+        container: Some(Arc::new(crate::session::Container {
+            id: "c0ffee".into(),
+            name: "app".to_owned().into(),
+        })),
+        ..peers()
+    }
+}
+
 pub(super) fn call(protocol: Option<Protocol>) -> Call {
     Call {
         exchange: 7,

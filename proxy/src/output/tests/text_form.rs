@@ -202,6 +202,13 @@ fn traffic_cannot_forge_a_line_or_drive_the_terminal() {
 }
 
 #[test]
+fn a_line_of_a_pod_names_the_container() {
+    let (peers, closed) = (peers_in_pod(), Closed::default());
+    let line = render(false, &[Event::Connection(&peers, &closed)]);
+    assert_eq!(line.split_whitespace().nth(1), Some("shop/agent/app"));
+}
+
+#[test]
 fn help_is_shown_once_for_each_host_and_workload() {
     let (agent, mut other, mut elsewhere) = (peers(), peers(), peers());
     other.workload = Arc::new(Workload {

@@ -6,6 +6,25 @@ use super::*;
 use crate::session::{A2a, Content, End, Failure, Inference, Mcp, Peers, Protocol, Scalar};
 
 #[test]
+fn a_container_of_a_pod_is_a_resource() {
+    use crate::output::otlp::conventions::resource;
+
+    let resource = resource(&crate::output::tests::peers_in_pod(), &Default::default());
+    for (key, value) in [
+        ("container.id", "c0ffee"),
+        ("k8s.container.name", "app"),
+        ("k8s.namespace.name", "shop"),
+        ("k8s.pod.name", "agent"),
+    ] {
+        let found = resource.attributes.iter().find(|it| it.key == key);
+        assert!(
+            format!("{found:?}").contains(&format!("{value:?}")),
+            "{key}"
+        );
+    }
+}
+
+#[test]
 fn a_failure_has_the_type_that_the_conventions_give_it() {
     use Direction::{Inbound, Outbound};
     use End::{ClientDisconnected, Complete, Denied};

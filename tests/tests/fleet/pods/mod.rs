@@ -1,0 +1,7 @@
+//! `weir run --kubernetes`, against a scripted API server and real cgroups.
+
+mod api;
+mod coverage;
+mod names;
+mod node;
+mod server;
