@@ -135,7 +135,7 @@ impl Admin {
             "/v1/detach" => self.detach(request).await,
             "/v1/events" => {
                 let subscriber = events::subscribe(&self.feed, &request)?;
-                Sequel::Feed(subscriber).begin(to_sequel).await
+                Sequel::Feed(subscriber.into()).begin(to_sequel).await
             }
             takeover::PATH => {
                 let grant = self.claims.submit(request).await?;
@@ -148,7 +148,7 @@ impl Admin {
 
 /// What takes a connection over, and writes the response itself.
 enum Sequel {
-    Feed(Subscriber),
+    Feed(Box<Subscriber>),
     TakeOver(takeover::Grant),
 }
 
