@@ -6,3 +6,4 @@ mod coverage;
 mod names;
 mod node;
 mod server;
+mod upgrade;
