@@ -130,7 +130,7 @@ impl Seat {
             socket: match (&predecessor, &options.admin) {
                 (Some(_), _) => Ok(Socket::open_beside(&path)?),
                 (None, Some(_)) => Ok(Socket::open(&path)?),
-                (None, None) => Socket::open_default(&options.state_dir),
+                (None, None) => Socket::open(&path),
             },
             shares_metrics,
             named,

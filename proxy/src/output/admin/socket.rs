@@ -29,19 +29,8 @@ impl Socket {
         state_directory.join("admin.sock")
     }
 
-    /// Listens at the default path, after making the directory if there is none.
-    pub(crate) fn open_default(state_directory: &Path) -> Result<Self, Error> {
-        let path = Self::default_path(state_directory);
-        // Only the last is private: others may have a use for those above it.
-        let above = state_directory.parent().map_or(Ok(()), fs::create_dir_all);
-        let mut private = DirBuilder::new();
-        above
-            .and_then(|()| private.recursive(true).mode(0o700).create(state_directory))
-            .map_err(|error| explain(&path, &error))?;
-        Self::open(&path)
-    }
-
-    /// Listens at `path`, in place of any socket that a dead Weir has left there.
+    /// Listens at `path`, in place of any socket that a dead Weir has left there. Its directory is
+    /// made if there is none.
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
         Self::listen(path).map_err(|error| explain(path, &error))
     }
@@ -64,7 +53,13 @@ impl Socket {
     }
 
     fn listen(path: &Path) -> io::Result<Self> {
-        let _turn = lock(directory_of(path));
+        let directory = directory_of(path);
+        // Only the last is private: others may have a use for those above it.
+        directory.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut private = DirBuilder::new();
+        private.recursive(true).mode(0o700).create(directory)?;
+
+        let _turn = lock(directory);
         match fs::symlink_metadata(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error),
@@ -190,7 +185,7 @@ mod tests {
     fn it_is_private_and_removed_at_the_end() {
         let directory = tempdir().unwrap();
         let state = directory.path().join("lib/weir");
-        let socket = Socket::open_default(&state).unwrap();
+        let socket = Socket::open(&Socket::default_path(&state)).unwrap();
         let mode = |path: &Path| fs::metadata(path).unwrap().mode() & 0o777;
         let path = state.join("admin.sock");
         assert_eq!((mode(&state), mode(&path)), (0o700, 0o600));
@@ -246,7 +241,7 @@ mod tests {
     fn a_long_path_works_and_a_long_name_is_explained() {
         let directory = tempdir().unwrap();
         let deep = directory.path().join("d".repeat(200));
-        let _socket = Socket::open_default(&deep).unwrap();
+        let _socket = Socket::open(&Socket::default_path(&deep)).unwrap();
         assert!(is_served(&Socket::default_path(&deep)).unwrap());
         assert!(refusal(&deep.join("n".repeat(120))).contains("at most 80 bytes"));
     }
