@@ -39,6 +39,7 @@ pub(super) struct Maps {
     enforces: RefCell<Array<MapData, u32>>,
     /// No program that is loaded later can use a map whose descriptor has been closed.
     _loopback: HashMap<MapData, u32, u8>,
+    noticed: RefCell<HashMap<MapData, [u64; 3], u64>>,
     flows: HashMap<MapData, Flow, Origin>,
     pub(super) shares: Shares,
     pub(super) inbound: inbound::Program,
@@ -72,6 +73,7 @@ impl Maps {
             excluded: RefCell::new(take(object, "EXCLUDED")?),
             enforces: RefCell::new(take(object, "ENFORCES")?),
             _loopback: loopback,
+            noticed: RefCell::new(take(object, "NOTICED")?),
             flows: take(object, "FLOWS")?,
             inbound: inbound::Program::new(object, identity)?,
         })
@@ -124,6 +126,18 @@ impl Maps {
         // Each fails only if there is none.
         let _ = self.listeners.borrow_mut().remove(&site);
         let _ = self.current.borrow_mut().remove(&subscription);
+    }
+
+    /// Forgets when a workload's notices were sent, which would hold back those of the slot's next.
+    pub(super) fn forget_notices(&self, slot: u32) {
+        let mut noticed = self.noticed.borrow_mut();
+        // The kernel starts over when the key that it stands on is evicted, so this needs a bound.
+        let keys = noticed.keys().take(MAX_FLOWS).map_while(Result::ok);
+        let is_its = |[_, workload, _]: &[u64; 3]| *workload as u32 & !super::SHUT == slot;
+        for key in Vec::from_iter(keys.filter(is_its)) {
+            // It fails only if there is none.
+            let _ = noticed.remove(&key);
+        }
     }
 
     /// Runs `copy`, and then calls the routes current, unless one has changed meanwhile.

@@ -61,6 +61,7 @@ impl Workloads {
     pub(super) fn remove(&self, slot: u32, maps: &Maps) {
         if let Some(Entry { attachment, .. }) = self.by_slot.borrow_mut().remove(&slot) {
             (self.departures).add(&attachment.target.workload, attachment.followers.take());
+            maps.forget_notices(slot);
         }
         self.share_out(maps);
         self.emptied.notify_one();
