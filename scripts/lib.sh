@@ -50,3 +50,15 @@ need_venv() {
     # Last, so that an install that is interrupted starts again.
     echo "$key" >"$venv/key"
 }
+
+# need_conda NAME PACKAGE... makes $tools/NAME from conda-forge, again whenever the list changes.
+need_conda() {
+    local prefix="$PWD/$tools/$1"
+    shift
+    [ "$(cat "$prefix/key" 2>/dev/null)" != "$*" ] || return 0
+    has micromamba || fail "missing: micromamba, to fetch $*" "put it on PATH, and run this again"
+    echo "Installing $* into $prefix" >&2
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@"
+    echo "$*" >"$prefix/key"
+}

@@ -9,3 +9,10 @@ need_venv agents tests/agents/requirements.txt
 need_venv agents-legacy tests/agents/requirements-legacy.txt
 need_venv peers tests/peers/requirements.txt
 need_venv prometheus tests/prometheus/requirements.txt
+
+if has helm; then
+    mkdir -p "$tools/helm/bin"
+    ln -sf "$(command -v helm)" "$tools/helm/bin/helm"
+else
+    need_conda helm kubernetes-helm=4
+fi

@@ -1,6 +1,7 @@
 //! Weir on a node: pods from their first connection, through crashes and upgrades.
 
 mod crash;
+mod deploy;
 mod pods;
 mod upgrade;
 mod wait;
