@@ -9,7 +9,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
-/// Runs `cargo build` with `arguments`, and returns the path of the program called `name`.
+/// Runs `cargo build` with `arguments`, and returns the path of the program or end-to-end test
+/// called `name`.
 pub(crate) fn build(name: &str, arguments: &[&str]) -> Result<PathBuf> {
     let mut cargo = cargo("build");
     cargo
@@ -22,9 +23,10 @@ pub(crate) fn build(name: &str, arguments: &[&str]) -> Result<PathBuf> {
     ensure!(output.status.success(), "the build failed");
 
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
-    let programs = messages
-        .flatten()
-        .filter(|message| message["profile"]["test"] == false);
+    let is_unit_test = |message: &Value| {
+        message["profile"]["test"] == true && message["target"]["kind"][0] != "test"
+    };
+    let programs = messages.flatten().filter(|message| !is_unit_test(message));
     programs
         .filter(|message| message["target"]["name"] == name)
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))

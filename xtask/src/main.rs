@@ -6,6 +6,7 @@ mod ebpf;
 mod measure;
 mod run;
 mod test;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,8 @@ enum Task {
     Demo(demo::Options),
     /// Install what the tests need, and run them
     Test(test::Options),
+    /// Boot the oldest supported kernel, and test Weir there and on Kubernetes
+    TestVm(vm::Options),
     /// Set up the eBPF toolchain, and rebuild the committed objects
     BuildEbpf(ebpf::Options),
     /// Run the MCP conformance suite, direct and through Weir, and compare
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Task::Run(options) => run::run(&options),
         Task::Demo(options) => demo::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::TestVm(options) => vm::run(&options),
         Task::BuildEbpf(options) => ebpf::run(&options),
         Task::Conformance => test::conformance(),
         Task::Bench(options) => measure::run("bench", &options.arguments),
