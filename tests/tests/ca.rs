@@ -82,7 +82,7 @@ fn a_running_weir_makes_the_ca_only_if_it_intercepts() {
     let state = scene.directory.path().join("state");
     let plain = ["--state-dir", state.to_str().unwrap()];
     assert!(scene.weir(&plain).stop().success());
-    assert!(!state.exists());
+    assert!(!state.join("ca-key.pem").exists());
 
     let _weir = scene.weir(&[&plain[..], &["--intercept", "a.test"]].concat());
     assert!(state.join("ca-key.pem").exists());

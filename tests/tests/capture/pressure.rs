@@ -70,7 +70,7 @@ fn a_connection_that_the_full_map_cannot_record_is_reset_and_reaches_no_server()
     // Shares keep workloads from filling the map, so these are the flows of no listener.
     let mut flows = flows(&weir);
     let key = |index| [u32::MAX, 0, 0, 0, 0, index];
-    let is_filed = |&index: &u32| flows.insert(key(index), [0; 11], 0).is_ok();
+    let is_filed = |&index: &u32| flows.insert(key(index), [0; 13], 0).is_ok();
     assert!((0..1 << 20).take_while(is_filed).count() >= 1 << 18);
 
     // The reset may come before `connect` returns.
@@ -87,7 +87,7 @@ fn a_connection_that_the_full_map_cannot_record_is_reset_and_reaches_no_server()
 }
 
 /// The map of flows that this Weir holds.
-fn flows(weir: &Weir) -> HashMap<MapData, [u32; 6], [u32; 11]> {
+fn flows(weir: &Weir) -> HashMap<MapData, [u32; 6], [u32; 13]> {
     let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", weir.pid())).unwrap();
     let map = |descriptor: std::fs::DirEntry| {
         let info = std::fs::read_to_string(descriptor.path()).ok()?;
