@@ -55,12 +55,12 @@ fn through_upgrades_the_ca_never_lapses_and_the_last_weir_takes_it_out() {
     let mut weir = start(&mut command());
     let first = (mounts(), bundle().modified().unwrap());
 
-    // This one fails once it has found the CA in place: its second target has the host's mounts.
+    // This one fails while it is finding the CA in place: its second target has the host's mounts.
     let on_host = Cgroup::create();
     let _idler = Idler::start(on_host.command(&stage.host, "sleep").arg("600"));
     let mut failed = Weir::spawn(command().args(["--cgroup", on_host.as_str()]));
     assert_eq!(failed.wait().code(), Some(1));
-    failed.diagnostic("Weir's CA is in");
+    failed.diagnostic("shares the host's mount namespace");
     for _ in 0..2 {
         let mut old = std::mem::replace(&mut weir, start(&mut command()));
         assert!(old.wait().success());
