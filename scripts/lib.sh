@@ -36,11 +36,13 @@ need_commands() {
 
 # need_venv NAME REQUIREMENTS makes $tools/NAME, again whenever Python or the requirements change.
 need_venv() {
-    local venv="$tools/$1" key
+    local venv key
+    # Its scripts have its path in them. Checkouts may share one through a symbolic link.
+    venv=$(realpath -m "$tools/$1")
     need_commands python3=python3
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         fail "$(python3 --version) is too old" "put Python 3.11 or newer first on PATH"
-    key=$({ pwd; python3 -VV; cat "$2"; } | sha256sum)
+    key=$({ echo "$venv"; python3 -VV; cat "$2"; } | sha256sum)
     [ "$(cat "$venv/key" 2>/dev/null)" != "$key" ] || return 0
 
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
