@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::attach::{change, say};
-use super::client::Address;
+use super::client::{Address, encode};
 use super::options::{Selection, TARGETS};
 use super::proxy::block_on;
 use crate::capture::{Host, Leftover, Pins, Selector};
@@ -64,9 +64,7 @@ fn detach_all(address: &Address, pins: &Pins) -> Result<ExitCode, Error> {
     let leftovers = pins.leftovers()?;
     remove(&leftovers)?;
     if address.is_served() {
-        let Listed { workloads } = block_on(address.json("/v1/workloads"))?;
-        let captured = workloads.into_iter().filter(|it| it.cgroup.is_some());
-        let mut workloads: Vec<_> = captured.map(|it| it.id).collect();
+        let mut workloads = block_on(captured(address))?;
         // A Weir that is draining still lists those that it has left pinned.
         workloads.retain(|id| leftovers.iter().all(|leftover| leftover.id() != *id));
         let targets = Targets {
@@ -82,6 +80,20 @@ fn detach_all(address: &Address, pins: &Pins) -> Result<ExitCode, Error> {
         );
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The ids of the running Weir's cgroups.
+async fn captured(address: &Address) -> Result<Vec<String>, Error> {
+    let (mut ids, mut query) = (Vec::new(), String::new());
+    loop {
+        let Listed { workloads, next } = address.json(&format!("/v1/workloads{query}")).await?;
+        let captured = workloads.into_iter().filter(|it| it.cgroup.is_some());
+        ids.extend(captured.map(|it| it.id));
+        match next {
+            Some(next) => query = format!("?after={}", encode(&next)),
+            None => return Ok(ids),
+        }
+    }
 }
 
 /// Takes out of `targets` those that name a leftover, and gives their cgroups.
@@ -157,6 +169,7 @@ fn remove(leftovers: &[Leftover]) -> Result<ExitCode, Error> {
 #[derive(Deserialize)]
 struct Listed {
     workloads: Vec<Workload>,
+    next: Option<String>,
 }
 
 #[derive(Deserialize)]
