@@ -120,10 +120,14 @@ pub(super) fn remove(name: Name, is_shared: impl Fn(&str) -> bool) -> io::Result
             if pin == RECORD {
                 continue;
             }
-            if !(pin.starts_with(INBOUND) && is_shared(&pin)) {
+            // Any other entry is a later release's, and need not be a link.
+            if pin.parse::<u32>().is_ok() || (pin.starts_with(INBOUND) && !is_shared(&pin)) {
                 detach(&entry.path())?;
             }
-            unless_gone(fs::remove_file(entry.path()))?;
+            unless_gone(match entry.file_type()?.is_dir() {
+                true => fs::remove_dir_all(entry.path()),
+                false => fs::remove_file(entry.path()),
+            })?;
         }
         unless_gone(fs::remove_file(directory.join(RECORD)))?;
         fs::remove_dir(&directory)
