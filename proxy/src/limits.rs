@@ -13,6 +13,8 @@ pub(crate) struct Timeouts {
     pub(crate) stall: Duration,
     /// From the signal to stop until what is still open is ended.
     pub(crate) drain: Duration,
+    /// The same from a take-over, unless `drain` is longer.
+    pub(crate) linger: Duration,
 }
 
 impl Default for Timeouts {
@@ -23,6 +25,8 @@ impl Default for Timeouts {
             stall: Duration::from_secs(30),
             // Inside the 10 s that Docker gives between SIGTERM and SIGKILL.
             drain: Duration::from_secs(5),
+            // As long as the SDKs of OpenAI and Anthropic wait for a model.
+            linger: Duration::from_secs(600),
         }
     }
 }

@@ -25,14 +25,14 @@ pub(crate) struct Holding {
     name: String,
     container: Option<String>,
     pub(crate) inbound: BTreeSet<u16>,
-    ends_with_processes: bool,
+    until_empty: bool,
 }
 
 impl Holding {
     /// `None` if its cgroup has gone.
     pub(crate) fn target(&self, host: &Host) -> Result<Option<Target>, Error> {
         let path = host.hierarchy.point.join(&self.cgroup);
-        let lifetime = match self.ends_with_processes {
+        let lifetime = match self.until_empty {
             true => Lifetime::Processes,
             false => Lifetime::Cgroup,
         };
@@ -121,6 +121,14 @@ impl Capture {
         }
     }
 
+    /// Removes every set of its workloads but its own.
+    pub(crate) fn remove_others_pins(&self) -> Result<(), Error> {
+        let attachments = self.workloads.attachments();
+        let cgroups = attachments.iter().map(|it| it.target.cgroup.id).collect();
+        let run = self.programs.borrow().identity.run;
+        self.context.pins.remove_others(&cgroups, run)
+    }
+
     pub(crate) fn holdings(&self, host: &Host) -> Vec<Holding> {
         let holding = |target: &Target| {
             let path = &target.cgroup.path;
@@ -130,7 +138,7 @@ impl Capture {
                 name: target.workload.name.clone(),
                 container: target.workload.container.clone(),
                 inbound: target.inbound.clone(),
-                ends_with_processes: target.lifetime == Lifetime::Processes,
+                until_empty: target.lifetime == Lifetime::Processes,
             }
         };
         let attachments = self.workloads.attachments();

@@ -104,9 +104,9 @@ impl Identity {
         })
     }
 
-    /// Whether a program that has been [signed](Self::sign) is a predecessor's.
-    pub(super) fn succeeds(&self, program: &ProgramInfo) -> bool {
-        owner_of(program).is_some_and(|other| self.as_predecessor(&other).is_some())
+    /// Whether a program that has been [signed](Self::sign) is a dead predecessor's.
+    pub(super) fn outlives(&self, program: &ProgramInfo) -> bool {
+        owner_of(program).and_then(|other| self.as_predecessor(&other)) == Some(Predecessor::Dead)
     }
 
     fn as_predecessor(&self, other: &Owner) -> Option<Predecessor> {

@@ -65,7 +65,7 @@ impl Plan {
         let loaded = loader.load(config, pipeline)?;
         let claim = (!has_command).then(|| takeover::claim(&options, &targets));
         Ok(Self {
-            seat: Seat::take(&options, claim)?,
+            seat: Seat::take(&options, claim.transpose()?)?,
             host,
             targets,
             pods,

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::captor::Captor;
 use super::reload::Reloader;
 use super::signals::Signals;
-use super::takeover::{Succession, Successor};
+use super::takeover::{Outcome, Succession, Successor, vacate};
 use crate::error::Error;
 use crate::explicit::Explicit;
 use crate::output::admin::Socket;
@@ -56,34 +56,34 @@ impl Proxy {
             () = self.ended() => {}
             () = self.interrupted(signals) => is_signalled.set(true),
         }
-        if let Some(succession) = succession.filter(|_| successor.is_none()) {
-            successor = succession.close().await;
-        }
-        let Some(successor) = successor else {
-            return self.shut_down("Weir is stopping", signals).await;
+        let outcome = match (successor, succession) {
+            (Some(successor), _) => Outcome::Succeeded(successor),
+            (None, Some(succession)) => succession.close().await,
+            (None, None) => return self.shut_down(STOPPING, signals).await,
         };
-
-        self.give_way(successor).await;
-        let impatience = async {
-            // Whoever has started the new Weir sends the old one a signal as a matter of course.
-            if !is_signalled.get() {
-                self.interrupted(signals).await;
-                is_signalled.set(true);
-                tracing::info!("still draining: another signal ends the open connections");
+        match outcome {
+            Outcome::Succeeded(successor) => {
+                self.give_way(successor).await;
+                self.linger(signals, &is_signalled).await;
+                self.close().await;
+                if is_restarted && !is_signalled.get() {
+                    tracing::info!("drained, and idle until a signal comes");
+                    self.interrupted(signals).await;
+                }
             }
-            self.interrupted(signals).await;
-        };
-        self.drain(HANDSHAKES, impatience).await;
-        self.close().await;
-        if is_restarted && !is_signalled.get() {
-            tracing::info!("drained, and idle until a signal comes");
-            self.interrupted(signals).await;
+            Outcome::Vacant(claims) => {
+                let socket = self.socket.take();
+                tokio::select! {
+                    () = self.shut_down(STOPPING, signals) => {}
+                    () = vacate(socket, claims) => {}
+                }
+            }
         }
     }
 
     pub(super) async fn shut_down(mut self, reason: &str, signals: &Signals) {
         self.stop_taking(reason).await;
-        self.drain(Duration::ZERO, self.interrupted(signals)).await;
+        self.drain(Duration::ZERO, self.out_of_time(signals)).await;
         self.close().await;
     }
 
@@ -114,6 +114,12 @@ impl Proxy {
         }
     }
 
+    /// Resolves after `timeouts.drain`, or at another signal.
+    async fn out_of_time(&self, signals: &Signals) {
+        let drain = self.relay.settings().timeouts.drain;
+        let _ = timeout(drain, self.interrupted(signals)).await;
+    }
+
     /// Leaves new connections, the CA and the admin socket to `successor`.
     async fn give_way(&mut self, successor: Successor) {
         let is_passed = |scrapes: &mut Serving| successor.listeners.contains(&scrapes.address);
@@ -121,7 +127,6 @@ impl Proxy {
             // A probe that this Weir has just accepted is meant for the one that is ready.
             self.outputs.metrics = None;
         }
-        self.socket.iter_mut().for_each(Socket::give_way);
         self.captor.share_trust(successor.ready.trusting.clone());
         self.captor.unpin(&successor.ready.cgroups);
         let reason = format!("the Weir with pid {} has taken over", successor.pid);
@@ -130,6 +135,8 @@ impl Proxy {
         self.explicit.leave(&successor.listeners).await;
         self.relay.give_way();
         successor.release().await;
+        // The name is still this Weir's only if the other has died, and then the next one needs it.
+        self.socket = None;
         self.outputs.feed.give_way();
     }
 
@@ -142,19 +149,34 @@ impl Proxy {
         self.explicit.close_reverse().await;
     }
 
-    /// Waits for the open connections, and for those that arrive within `stragglers`.
-    async fn drain(&self, stragglers: Duration, impatience: impl Future<Output = ()>) {
-        let patience = self.relay.settings().timeouts.drain;
+    /// Drains after a take-over, which nobody waits for until a signal says so.
+    async fn linger(&self, signals: &Signals, is_signalled: &Cell<bool>) {
+        let timeouts = self.relay.settings().timeouts;
+        let longest = timeouts.linger.max(timeouts.drain);
+        let signalled = async {
+            if !is_signalled.get() {
+                self.interrupted(signals).await;
+                is_signalled.set(true);
+                tracing::info!("still draining: another signal ends the open connections");
+            }
+            self.out_of_time(signals).await;
+        };
+        let stragglers = HANDSHAKES.min(longest / 2);
+        let _ = timeout(longest, self.drain(stragglers, signalled)).await;
+    }
+
+    /// Waits until `deadline` for the open connections, and those that arrive within `stragglers`.
+    async fn drain(&self, stragglers: Duration, deadline: impl Future<Output = ()>) {
         let drained = async {
-            sleep(stragglers.min(patience / 2)).await;
+            sleep(stragglers).await;
             if let Some(capture) = self.captor.capture() {
                 capture.settled().await;
             }
             self.relay.drain().await;
         };
         tokio::select! {
-            _ = timeout(patience, drained) => {}
-            () = impatience => {}
+            () = drained => {}
+            () = deadline => {}
         }
     }
 
@@ -177,6 +199,8 @@ pub(super) fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Resul
         .map_err(|error| Error::new(format!("cannot start a runtime: {error}")))?;
     runtime.block_on(work)
 }
+
+const STOPPING: &str = "Weir is stopping";
 
 /// A caller whose SYN was steered to this Weir arrives a round trip later, and nothing tells of it
 /// until then.

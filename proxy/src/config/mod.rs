@@ -108,7 +108,8 @@ impl CaptureConfig {
 }
 
 fn read_timeouts(node: &Node) -> Result<Timeouts, Mistake> {
-    let [connect, idle, stall, drain] = node.fields(["connect", "idle", "stall", "drain"])?;
+    let [connect, idle, stall, drain, linger] =
+        node.fields(["connect", "idle", "stall", "drain", "linger"])?;
     let default = Timeouts::default();
     let time = |node: Option<&Node>, least, default| {
         node.map_or(Ok(default), |node| quantity::time(node, least..=MONTH))
@@ -118,6 +119,7 @@ fn read_timeouts(node: &Node) -> Result<Timeouts, Mistake> {
         idle: time(idle, 1, default.idle)?,
         stall: time(stall, 1, default.stall)?,
         drain: time(drain, 0, default.drain)?,
+        linger: time(linger, 0, default.linger)?,
     })
 }
 

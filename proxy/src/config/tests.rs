@@ -15,6 +15,7 @@ fn every_key_is_read() {
         idle: Duration::from_secs(5400),
         stall: Duration::from_secs(45),
         drain: Duration::ZERO,
+        linger: Duration::from_secs(3600),
     };
     let limits = Limits {
         body: 1 << 20,
@@ -410,6 +411,7 @@ timeouts:
   idle: 1.5h
   stall: 45 s
   drain: 0
+  linger: 1h
 limits:
   body: 1MiB
   frame: 1MB

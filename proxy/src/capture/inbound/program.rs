@@ -59,7 +59,7 @@ impl Program {
                 attached.contains(&program.id())
                     && program.name_as_str() == Some(NAME)
                     && matches!(program.map_ids(), Ok(Some(maps)) if !maps.contains(&ours))
-                    && !self.identity.succeeds(&program)
+                    && !self.identity.outlives(&program)
             });
         if is_shared {
             return Err(

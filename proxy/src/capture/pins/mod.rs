@@ -47,6 +47,11 @@ impl Pins {
         })
     }
 
+    /// The directory's one spelling, as text.
+    pub(crate) fn state_directory(&self) -> String {
+        self.state_directory.display().to_string()
+    }
+
     /// Mounts bpffs if need be, and makes Weir's directory there.
     pub(super) fn prepare() -> Result<(), Error> {
         bpffs::prepare()
@@ -72,6 +77,14 @@ impl Pins {
     pub(super) fn supersede(&self, cgroup: u64) -> Result<(), Error> {
         let found = leftovers(|name| (name.state, name.cgroup) == (self.state, cgroup))?;
         found.iter().try_for_each(Leftover::remove)
+    }
+
+    /// Removes the sets of `cgroups` but those of `run`. It does not ask whether their Weirs live: one
+    /// that is dying closes its sockets and its maps in no fixed order.
+    pub(super) fn remove_others(&self, cgroups: &BTreeSet<u64>, run: u32) -> Result<(), Error> {
+        let mut names = Name::all().map_err(unreadable)?;
+        names.retain(|it| it.state == self.state && cgroups.contains(&it.cgroup) && it.run != run);
+        (names.into_iter()).try_for_each(|name| Leftover::read(name).remove())
     }
 }
 
@@ -183,6 +196,8 @@ mod tests {
             r#"{"state_dir":"/s","name":"a","inbound":[80],"until_empty":true,"pod":true}"#;
         let read: Record = serde_json::from_str(record).unwrap();
         assert_eq!(serde_json::to_string(&read).unwrap(), record);
+        let later: Record = serde_json::from_str(r#"{"later":{"a":[1]},"name":"b"}"#).unwrap();
+        assert_eq!(later.name, "b");
     }
 
     #[test]

@@ -27,7 +27,7 @@ impl Set {
         let (state, cgroup) = (pins.state, target.cgroup.id);
         let name = Name { state, cgroup, run };
         let record = serde_json::to_string(&Record {
-            state_dir: pins.state_directory.display().to_string(),
+            state_dir: pins.state_directory(),
             name: target.workload.name.clone(),
             inbound: target.inbound.clone(),
             until_empty: target.lifetime == Lifetime::Processes,

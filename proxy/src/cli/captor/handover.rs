@@ -20,9 +20,6 @@ impl Captor {
         if added.is_empty() {
             return Ok(());
         }
-        // A Weir that starts with no target outlasts those that it is given.
-        self.expects_more
-            .update(|was| was || self.capture().is_none());
         let open = self.with_host(move |host| added.iter().map(|it| it.target(host)).collect());
         let targets: Vec<Option<Target>> = open.await?;
         let is_new = |target: &Target| !self.has(target.cgroup_id());
@@ -36,10 +33,21 @@ impl Captor {
         if let Some(capture) = self.capture() {
             capture.succeeded();
         }
+        self.remove_others_pins();
+    }
+
+    /// Removes what the Weir that has lost a take-over has pinned on this one's workloads. If it has
+    /// died, those programs refuse connections.
+    pub(in crate::cli) fn remove_others_pins(&self) {
+        if let Some(Err(error)) = self.capture().map(|it| it.remove_others_pins()) {
+            tracing::warn!("{}", error.problem());
+        }
     }
 
     /// Attaches to targets that the next Weir is to inherit.
     pub(super) async fn add(&self, targets: Vec<Target>) -> Result<Vec<Captured>, Error> {
+        // A Weir that starts with no target outlasts those that it is given.
+        (self.expects_more).update(|was| was || self.capture().is_none());
         let ids = targets.iter().map(Target::cgroup_id);
         let new = Vec::from_iter(ids.filter(|&id| !self.has(id)));
         let captured = self.attach(targets).await?;

@@ -1,14 +1,15 @@
 //! The exchange by which a new `weir run` takes over from a live one.
 //!
 //! 1. The new one posts its [`Claim`]. If the two would collide, the old one answers 101, with an
-//!    [`Offer`] and descriptors, and from then on takes no other claim and no change.
+//!    [`Offer`] and its descriptors, and from then on takes no other claim and no change.
 //! 2. The new one attaches beside the old, whose programs come first, and sends [`Ready`].
-//! 3. The old one sends [`AGREED`]. That write is the one step that decides: until it has succeeded,
-//!    the old one has given up nothing.
+//! 3. The old one sends [`AGREED`], or an error. That write is the one step that decides: until it has
+//!    succeeded, the old one has given up nothing.
 //! 4. The old one stops redirecting and accepting, the new one renames its admin socket, and each then
 //!    closes its side.
 //!
-//! Each message is a line of JSON. They pass between releases, so unknown fields are ignored.
+//! Each message is a line of JSON. They pass between releases, so unknown fields and
+//! descriptors are ignored. `docs/upgrades.md` describes them.
 
 mod predecessor;
 mod successor;
@@ -16,18 +17,18 @@ mod successor;
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::predecessor::Predecessor;
-pub(super) use self::successor::{Inbox, Succession, Successor};
+pub(super) use self::successor::{Inbox, Outcome, Succession, Successor, vacate};
 use super::options::Options;
-use crate::capture::{Holding, Target};
+use crate::capture::{Holding, Pins, Target};
+use crate::error::Error;
 use crate::output::admin::takeover::Claim;
 
-/// What the old Weir has. Its descriptors are the listeners that were claimed, and then the dials.
+/// What the old Weir has.
 #[derive(Deserialize, Serialize)]
 struct Offer {
     pid: u32,
@@ -36,7 +37,19 @@ struct Offer {
     added: BTreeSet<u64>,
     /// The cgroups that it keeps its CA in.
     trusting: BTreeSet<u64>,
-    has_dials: bool,
+    /// What each of the descriptors that come with it is.
+    descriptors: Vec<Descriptor>,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Descriptor {
+    /// One that was claimed.
+    Listener,
+    /// The map whose keys are [`weir_common::Dial`]s. With another layout, it needs another name.
+    Dials,
+    #[serde(other)]
+    Unknown,
 }
 
 /// The new Weir covers all that it is going to.
@@ -49,27 +62,21 @@ pub(super) struct Ready {
 }
 
 /// What a `weir run` with these options and targets claims.
-pub(super) fn claim(options: &Options, targets: &[Target]) -> Claim {
+pub(super) fn claim(options: &Options, targets: &[Target]) -> Result<Claim, Error> {
     let mut listeners = options.forward.clone();
     listeners.extend(options.reverse.iter().map(|reverse| reverse.listen));
     let kubernetes = options.cluster.kubernetes;
     let is_waiting = targets.is_empty() && listeners.is_empty() && !kubernetes;
     listeners.extend(options.metrics);
-    let state = &options.state_dir;
-    Claim {
+    Ok(Claim {
         pid: std::process::id(),
-        state_directory: std::path::absolute(state).unwrap_or_else(|_| state.clone()),
-        state_inode: inode(state),
+        state_dir: Pins::of(&options.state_dir)?.state_directory(),
         cgroups: targets.iter().map(Target::cgroup_id).collect(),
         kubernetes,
         is_waiting,
-        network: inode(Path::new("/proc/self/ns/net")).map(|(_, inode)| inode),
+        network: fs::metadata("/proc/self/ns/net").ok().map(|it| it.ino()),
         listeners,
-    }
-}
-
-fn inode(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).map(|file| (file.dev(), file.ino())).ok()
+    })
 }
 
 fn line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use super::{MOST_DESCRIPTORS, Offer, PATIENCE, Ready, line};
+use super::{Descriptor, MOST_DESCRIPTORS, Offer, PATIENCE, Ready, line};
 use crate::capture::{Holding, Inheritance};
 use crate::cli::client::Refused;
 use crate::error::Error;
@@ -44,25 +44,35 @@ impl Predecessor {
         let mut connection = BufReader::new(Connection::new(stream).map_err(failed)?);
         let (status, body) = match ask(&mut connection, claim) {
             Ok(answer) => answer,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(failed(error)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return go_without(claim, failed(error));
+            }
             // It has just exited, or is no Weir.
             Err(_) => return Ok(None),
         };
         if status != 101 {
-            let refusal = serde_json::from_slice(&body).map(Refused::into_error);
-            match (status, refusal) {
-                (409, Ok(error)) => return Err(error),
-                (400 | 403, Ok(error)) => tracing::warn!("{}", failure(path, error.problem())),
-                _ => {}
-            }
-            return Ok(None);
+            return match (status, refusal(&body)) {
+                (409, Some(error)) => Err(error),
+                (400 | 403, Some(error)) => {
+                    go_without(claim, failure(path, error.problem()).help(STOP))
+                }
+                _ => Ok(None),
+            };
         }
 
         let offer: Offer = serde_json::from_slice(&body).map_err(|error| failed(error.into()))?;
-        let mut descriptors = std::mem::take(&mut connection.get_mut().descriptors);
-        let dials = descriptors.pop_if(|_| offer.has_dials);
-        for listener in descriptors {
-            named.inherit(listener.into()).map_err(failed)?;
+        let descriptors = std::mem::take(&mut connection.get_mut().descriptors);
+        // The kernel drops those that a security module forbids, or that there is no room for.
+        if descriptors.len() != offer.descriptors.len() {
+            return Err(failure(path, "not all its descriptors have arrived").help(STOP));
+        }
+        let mut dials = None;
+        for (kind, descriptor) in offer.descriptors.iter().zip(descriptors) {
+            match kind {
+                Descriptor::Listener => named.inherit(descriptor.into()).map_err(failed)?,
+                Descriptor::Dials => dials = Some(descriptor),
+                Descriptor::Unknown => {}
+            }
         }
         tracing::info!("taking over from the Weir with pid {}", offer.pid);
         Ok(Some(Self {
@@ -104,11 +114,13 @@ impl Predecessor {
         ready: &Ready,
         socket: &mut Socket,
     ) -> Result<(), Error> {
-        if let Err(error) = self.agree(ready) {
-            // Any other means that it has gone, which is as good.
-            if error.kind() == ErrorKind::WouldBlock {
+        match self.tell(ready).map(|answer| refusal(&answer)) {
+            Ok(Some(error)) => return Err(failure(&self.path, error.problem()).help(STOP)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 return Err(explain(&self.path, &error));
             }
+            // It has agreed, or it has gone, which is as good.
+            _ => {}
         }
         // It is too late to give up: traffic has no other Weir.
         if let Err(error) = socket.replace(&self.path) {
@@ -119,20 +131,28 @@ impl Predecessor {
         Ok(())
     }
 
-    fn agree(&mut self, ready: &Ready) -> io::Result<()> {
+    /// Gives its answer.
+    fn tell(&mut self, ready: &Ready) -> io::Result<Vec<u8>> {
         (self.connection.get_mut().stream).write_all(&line(ready)?)?;
-        match self.connection.fill_buf() {
+        match next_line(&mut self.connection) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 // From now on its write fails, so either that has happened or it never will.
                 self.connection.get_ref().stream.shutdown(Shutdown::Read)?;
-                match self.connection.fill_buf()? {
-                    [] => Err(error),
-                    _ => Ok(()),
-                }
+                next_line(&mut self.connection).or(Err(error))
             }
-            read => read.map(drop),
+            answer => answer,
         }
     }
+}
+
+/// Goes on beside a Weir that cannot be asked. If the two collide, the kernel says so at the attach or
+/// the bind. But a pod that cannot be attached fails no start.
+fn go_without(claim: &Claim, error: Error) -> Result<Option<Predecessor>, Error> {
+    if claim.kubernetes {
+        return Err(error);
+    }
+    tracing::warn!("{}", error.problem());
+    Ok(None)
 }
 
 /// The status of the answer, and its first line after the head.
@@ -145,12 +165,26 @@ fn ask(connection: &mut BufReader<Connection>, claim: &Claim) -> io::Result<(u16
     );
     (connection.get_mut().stream).write_all(&[head.as_bytes(), &body].concat())?;
 
-    let mut lines = connection.take(LARGEST_ANSWER).lines();
-    let mut next = || lines.next().ok_or(ErrorKind::UnexpectedEof)?;
-    let status = next()?.split(' ').nth(1).and_then(|it| it.parse().ok());
+    let first = next_line(connection)?;
+    let status = first.split(|&byte| byte == b' ').nth(1);
+    let status = status.and_then(|it| str::from_utf8(it).ok()?.parse().ok());
     let status = status.ok_or(ErrorKind::InvalidData)?;
-    while !next()?.is_empty() {}
-    Ok((status, next()?.into_bytes()))
+    while !next_line(connection)?.trim_ascii().is_empty() {}
+    Ok((status, next_line(connection)?))
+}
+
+/// Half a line is no answer: its Weir has died in writing it.
+fn next_line(connection: &mut BufReader<Connection>) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    connection.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+    match line.last() {
+        Some(b'\n') => Ok(line),
+        _ => Err(ErrorKind::UnexpectedEof.into()),
+    }
+}
+
+fn refusal(answer: &[u8]) -> Option<Error> {
+    serde_json::from_slice(answer).ok().map(Refused::into_error)
 }
 
 /// A stream that keeps the descriptors which come with its bytes.
@@ -193,7 +227,7 @@ fn explain(path: &Path, error: &io::Error) -> Error {
     match error.kind() {
         ErrorKind::WouldBlock => failure(path, format!("it has not answered in {PATIENCE:?}"))
             .help("if its process is stopped or stuck, continue it or kill it; or use another --state-dir"),
-        _ => failure(path, error).help("stop that Weir, and then start this one"),
+        _ => failure(path, error).help(STOP),
     }
 }
 
@@ -204,5 +238,7 @@ fn failure(path: &Path, reason: impl Display) -> Error {
     ))
 }
 
+const STOP: &str = "stop that Weir, and then start this one";
+
 /// Room for the most workloads that a Weir holds, with the longest paths.
-const LARGEST_ANSWER: u64 = 64 << 20;
+const LONGEST_LINE: u64 = 64 << 20;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use serde_json::json;
 use socket2::Socket;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
@@ -16,18 +17,19 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use super::{AGREED, MOST_DESCRIPTORS, Offer, PATIENCE, Ready, inode, line};
+use super::{AGREED, Descriptor, MOST_DESCRIPTORS, Offer, PATIENCE, Ready, line};
 use crate::cli::captor::Captor;
 use crate::error::Error;
 use crate::output::admin::takeover::{Claim, Grant, PROTOCOL};
-use crate::output::admin::{Refusal, Reply};
+use crate::output::admin::{self, Refusal, Reply};
 
 /// Answers claims, one at a time, until one succeeds or this is closed.
 pub(in crate::cli) struct Succession {
     successors: mpsc::Receiver<Successor>,
     is_claimed: watch::Receiver<bool>,
     captor: Rc<Captor>,
-    task: JoinHandle<()>,
+    closing: oneshot::Sender<()>,
+    task: JoinHandle<Inbox>,
 }
 
 pub(in crate::cli) type Inbox = mpsc::UnboundedReceiver<(Claim, Reply<Grant>)>;
@@ -38,7 +40,7 @@ impl Succession {
         mut own: Claim,
         listeners: Vec<(SocketAddr, Socket)>,
         captor: &Rc<Captor>,
-        claims: Inbox,
+        mut claims: Inbox,
     ) -> Self {
         // With the ports that the kernel has chosen.
         own.listeners = listeners.iter().map(|(address, _)| *address).collect();
@@ -50,11 +52,20 @@ impl Succession {
             claimed,
             found,
         };
+        let (closing, closed) = oneshot::channel();
+        let task = spawn_local(async move {
+            tokio::select! {
+                () = estate.answer(&mut claims, listeners) => {}
+                Ok(()) = closed => {}
+            }
+            claims
+        });
         Self {
             successors,
             is_claimed,
             captor: Rc::clone(captor),
-            task: spawn_local(estate.answer(claims, listeners)),
+            closing,
+            task,
         }
     }
 
@@ -64,19 +75,39 @@ impl Succession {
     }
 
     /// Takes no more claims. One that is under way has a moment to succeed.
-    pub(in crate::cli) async fn close(mut self) -> Option<Successor> {
+    pub(in crate::cli) async fn close(mut self) -> Outcome {
         tokio::select! {
             biased;
-            successor = self.successors.recv() => return successor,
+            Some(successor) = self.successors.recv() => return Outcome::Succeeded(successor),
             _ = self.is_claimed.wait_for(|is_claimed| !is_claimed) => {}
             // The claimant has found the CA in place, and counts on its staying.
             () = sleep(LAST_CHANCE) => self.captor.share_trust(self.captor.trusting()),
         }
-        self.task.abort();
+        let _ = self.closing.send(());
         // Its copies of the listeners go with it.
-        let _ = self.task.await;
-        self.successors.try_recv().ok()
+        let claims = self.task.await.ok();
+        (self.successors.try_recv()).map_or(Outcome::Vacant(claims), Outcome::Succeeded)
     }
+}
+
+/// How a [`Succession`] has ended.
+pub(in crate::cli) enum Outcome {
+    Succeeded(Successor),
+    /// With the claims that are still to come.
+    Vacant(Option<Inbox>),
+}
+
+/// Keeps a stopping Weir's admin socket until a new Weir asks. That one would otherwise have none for
+/// as long as it ran, and so could not be taken over from. It never resolves.
+pub(in crate::cli) async fn vacate(socket: Option<admin::Socket>, claims: Option<Inbox>) {
+    if let Some(mut claims) = claims
+        && let Some(claim) = claims.recv().await
+    {
+        drop(socket);
+        // Only now is it told that this Weir is stopping.
+        drop(claim);
+    }
+    std::future::pending().await
 }
 
 /// A Weir that has taken over, and waits for this one to stop taking connections.
@@ -104,8 +135,8 @@ struct Estate {
 }
 
 impl Estate {
-    async fn answer(self, mut claims: Inbox, listeners: Vec<(SocketAddr, Socket)>) {
-        while let Some((claim, reply)) = self.next_collision(&mut claims).await {
+    async fn answer(self, claims: &mut Inbox, listeners: Vec<(SocketAddr, Socket)>) {
+        while let Some((claim, reply)) = self.next_collision(claims).await {
             let pid = claim.pid;
             self.claimed.send_replace(true);
             let attempt = async {
@@ -114,17 +145,20 @@ impl Estate {
             };
             let outcome = tokio::select! {
                 outcome = attempt => outcome,
-                () = self.turn_away(&mut claims, pid) => return,
+                () = self.turn_away(claims, pid) => return,
             };
             match outcome {
                 Ok((successor, _frozen)) => {
                     drop(listeners);
                     let _ = self.found.try_send(successor);
-                    return self.turn_away(&mut claims, pid).await;
+                    return self.turn_away(claims, pid).await;
                 }
-                Err(error) => tracing::warn!(
-                    "going on, since the Weir with pid {pid} has not taken over: {error}"
-                ),
+                Err(error) => {
+                    self.captor.remove_others_pins();
+                    tracing::warn!(
+                        "going on, since the Weir with pid {pid} has not taken over: {error}"
+                    );
+                }
             }
             self.claimed.send_replace(false);
         }
@@ -154,11 +188,7 @@ impl Estate {
 
     fn collides(&self, claim: &Claim) -> bool {
         let own = &self.own;
-        let has_same_state = match claim.state_inode {
-            Some(_) => claim.state_inode == inode(&own.state_directory),
-            None => claim.state_directory == own.state_directory,
-        };
-        has_same_state
+        own.state_dir == claim.state_dir
             && ((own.kubernetes && claim.kubernetes)
                 || (own.is_waiting && claim.is_waiting)
                 || !claim.cgroups.is_disjoint(&own.cgroups)
@@ -191,7 +221,16 @@ impl Estate {
         if reader.read_until(b'\n', &mut message).await? == 0 {
             return Err(has_left());
         }
-        let ready = serde_json::from_slice(&message)?;
+        let ready = match serde_json::from_slice(&message) {
+            Ok(ready) => ready,
+            Err(error) => {
+                // It would take silence for this Weir's end.
+                let message = format!("it cannot read this Weir's message: {error}");
+                let refusal = line(&json!({"error": {"message": message}}))?;
+                stream.write_all(&refusal).await?;
+                return Err(error.into());
+            }
+        };
         stream.write_all(AGREED).await?;
         Ok(Successor {
             pid: claim.pid,
@@ -207,15 +246,16 @@ impl Estate {
         listeners: Vec<BorrowedFd<'_>>,
     ) -> io::Result<()> {
         let dials = self.captor.capture().map(|it| it.dials()).transpose()?;
+        let listeners = listeners.into_iter().map(|it| (Descriptor::Listener, it));
+        let dials = dials.iter().map(|it| (Descriptor::Dials, it.as_fd()));
+        let (kinds, descriptors): (_, Vec<_>) = listeners.chain(dials).unzip();
         let offer = line(&Offer {
             pid: std::process::id(),
             workloads: self.captor.holdings(),
             added: self.captor.bequest(),
             trusting: self.captor.trusting(),
-            has_dials: dials.is_some(),
+            descriptors: kinds,
         })?;
-        let mut descriptors = listeners;
-        descriptors.extend(dials.as_ref().map(AsFd::as_fd));
         let head = format!(
             "HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: {PROTOCOL}\r\n\r\n"
         );

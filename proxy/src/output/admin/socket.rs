@@ -19,8 +19,7 @@ pub(crate) struct Socket {
     /// While it is open the kernel keeps the inode, so no other file can have its number.
     pub(super) listener: UnixListener,
     path: PathBuf,
-    /// `None` once the name is another Weir's to take.
-    inode: Option<(u64, u64)>,
+    inode: (u64, u64),
 }
 
 impl Socket {
@@ -45,11 +44,6 @@ impl Socket {
         fs::rename(&self.path, path).map_err(|error| explain(path, &error))?;
         path.clone_into(&mut self.path);
         Ok(())
-    }
-
-    /// Leaves the file for a successor to replace, which it may do at any instant.
-    pub(crate) fn give_way(&mut self) {
-        self.inode = None;
     }
 
     fn listen(path: &Path) -> io::Result<Self> {
@@ -80,7 +74,7 @@ impl Socket {
         socket.listen(BACKLOG)?;
         Ok(Self {
             listener: socket.into(),
-            inode: Some(inode_at(path)?),
+            inode: inode_at(path)?,
             path: path.to_owned(),
         })
     }
@@ -96,7 +90,7 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         // It still listens, so no other Weir replaces it between the look and the removal.
-        if inode_at(&self.path).is_ok_and(|inode| Some(inode) == self.inode) {
+        if inode_at(&self.path).is_ok_and(|inode| inode == self.inode) {
             // What is left is replaced at the next start.
             let _ = fs::remove_file(&self.path);
         }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use http::Request;
 use http::header::UPGRADE;
@@ -19,9 +18,8 @@ use super::{Refusal, Reply, control, workloads};
 #[serde(default)]
 pub(crate) struct Claim {
     pub(crate) pid: u32,
-    pub(crate) state_directory: PathBuf,
-    /// Its device and inode, if it exists. Unlike its path, they are the same in every container.
-    pub(crate) state_inode: Option<(u64, u64)>,
+    /// As its pins name it.
+    pub(crate) state_dir: String,
     /// The ids of its targets.
     pub(crate) cgroups: BTreeSet<u64>,
     pub(crate) kubernetes: bool,
