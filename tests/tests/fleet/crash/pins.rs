@@ -1,5 +1,6 @@
 //! How pins are made, found and removed.
 
+use serde_json::{Value, json};
 use weir_tests::{Weir, succeed, wait_until};
 
 use super::{CLOSED, INBOUND, Node, PORT, Way, assert_fails, crash, ready};
@@ -109,6 +110,50 @@ fn detach_removes_only_what_it_names_and_nothing_if_a_name_is_wrong() {
         (node.way(), node.way_in(&app)),
         (Way::Refused, Way::Refused)
     );
+}
+
+#[test]
+fn detach_all_reaches_beyond_the_first_page_of_workloads() {
+    let node = Node::create();
+    let parent = weir_tests::Cgroup::create();
+    let cgroups = Vec::from_iter((0..101).map(|number| parent.child(&number.to_string())));
+    let flags = Vec::from_iter(cgroups.iter().flat_map(|it| ["--cgroup", it.as_str()]));
+    let weir = node.run(&flags);
+    let said = succeed(&mut node.command("detach", &["--all"]));
+    assert_eq!(said.lines().count(), 102);
+    assert_eq!(weir.get("/v1/workloads").1["workloads"], json!([]));
+}
+
+/// Every later release must read this, and may add to it.
+#[test]
+fn a_set_is_as_documented_and_what_a_later_release_adds_goes_with_it() {
+    let node = Node::create();
+    let app = Node::serve(&node.scene.agent, PORT);
+    let weir = node.run(&[CLOSED, INBOUND]);
+    let workload = weir.event("attached")["workload"].take();
+    crash(weir);
+    let set = node.sets().remove(0);
+    assert_eq!(set.split('-').nth(1), workload["id"].as_str());
+    let entries = node.among_pins(&format!("ls {set} | sed -E 's/[0-9]+$/N/' | sort -u"));
+    assert_eq!(entries, "N\ninbound-N\nworkload\n");
+    let record = node.among_pins(&format!("readlink {set}/workload"));
+    let mut record: Value = serde_json::from_str(&record).unwrap();
+    let expected = json!({
+        "state_dir": node.state(), "name": workload["name"], "inbound": [8080],
+        "until_empty": false, "pod": false,
+    });
+    assert_eq!(record, expected);
+
+    record["later"] = json!({"a": [1]});
+    node.among_pins(&format!(
+        "mkdir later; cd {set}; ln -sfn '{record}' workload; mkdir -p maps/more; ln -s / note"
+    ));
+    let socket = format!("{}/admin.sock", node.state());
+    let weir = ready(&mut node.command("run", &["--admin", &socket]));
+    let ways = (node.way(), node.way_in(&app));
+    assert_eq!(ways, (Way::Captured, Way::Captured));
+    assert_eq!(weir.event("attached")["workload"], workload);
+    assert_eq!(node.sets(), ["later"]);
 }
 
 #[test]

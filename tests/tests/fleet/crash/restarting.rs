@@ -154,6 +154,20 @@ fn a_workload_that_the_next_start_does_not_name_is_adopted_as_it_was() {
 }
 
 #[test]
+fn a_weir_that_waits_for_attaches_outlasts_what_it_has_adopted() {
+    let node = Node::create();
+    let (agent, cgroup) = node.neighbour();
+    let pid = agent.pid().to_string();
+    crash(ready(&mut node.command("run", &[CLOSED, "--pid", &pid])));
+    let socket = format!("{}/admin.sock", node.state());
+    let weir = ready(&mut node.command("run", &["--admin", &socket]));
+    cgroup.kill();
+    weir.event("detached");
+    succeed(&mut node.command("attach", &["--cgroup", node.scene.cgroup.as_str()]));
+    assert_eq!(node.way(), Way::Captured);
+}
+
+#[test]
 fn a_start_that_fails_leaves_the_workload_refused() {
     let node = Node::create();
     crash(node.run(&[CLOSED]));

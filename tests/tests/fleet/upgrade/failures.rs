@@ -1,6 +1,5 @@
 //! Take-overs that do not come about.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
@@ -8,7 +7,7 @@ use weir_tests::{Cgroup, Scene, Weir, wait_until};
 
 use super::load::assert_each_logged_once;
 use super::traffic::Traffic;
-use super::{assert_serves, capturing, claim, next_line, ready};
+use super::{assert_serves, capturing, claim, command, ready};
 
 #[test]
 fn a_new_weir_that_fails_leaves_the_old_one_as_it_was() {
@@ -42,7 +41,7 @@ fn while_one_is_taking_over_others_are_refused_until_it_dies() {
     let scene = Scene::create();
     let mut old = ready(&mut capturing(&scene));
     let (_, mut first) = claim(&scene, &old, "weir-takeover/1");
-    next_line(&mut first);
+    first.line();
 
     let mut second = Weir::spawn(&mut capturing(&scene));
     assert_eq!(second.wait().code(), Some(1));
@@ -79,13 +78,17 @@ fn of_several_that_start_at_once_one_is_left() {
 }
 
 #[test]
-fn a_hung_weir_is_reported_and_goes_on_when_it_wakes() {
+fn a_hung_weir_stops_only_those_that_collide_with_it_and_goes_on_when_it_wakes() {
     let scene = Scene::create();
     let old = ready(&mut capturing(&scene));
     old.freeze();
+    let other = Cgroup::create();
+    let beside = Weir::spawn(command(&scene).args(["--cgroup", other.as_str()]));
     let mut new = Weir::spawn(&mut capturing(&scene));
     assert_eq!(new.wait().code(), Some(1));
     new.diagnostic("it has not answered in 10s");
+    new.diagnostic(&format!("`kill {}`", old.pid()));
+    beside.event("ready");
     old.signal(Signal::SIGCONT);
     assert_serves(&scene, &old);
 }
@@ -95,10 +98,10 @@ fn a_weir_that_wakes_after_its_successor_has_given_up_does_not_retire() {
     let scene = Scene::create();
     let old = ready(&mut capturing(&scene));
     let (_, mut new) = claim(&scene, &old, "weir-takeover/1");
-    next_line(&mut new);
+    new.line();
     old.freeze();
-    writeln!(new.get_mut(), r#"{{"cgroups":[],"trusting":[]}}"#).unwrap();
-    new.get_ref().shutdown(std::net::Shutdown::Read).unwrap();
+    new.send("{\"cgroups\":[],\"trusting\":[]}\n", &[]);
+    new.stream.shutdown(std::net::Shutdown::Read).unwrap();
     old.signal(Signal::SIGCONT);
     old.diagnostic("has not taken over");
     assert_serves(&scene, &old);

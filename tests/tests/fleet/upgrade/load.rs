@@ -61,29 +61,40 @@ impl Load {
         connect: impl Fn() -> io::Result<TcpStream> + Clone + Send + 'static,
     ) {
         for (kind, is_pooled) in [("fresh", false), ("pooled", true)] {
-            let (name, answered) = (format!("{name}-{kind}"), Arc::<AtomicUsize>::default());
-            let (count, is_over) = (Arc::clone(&answered), Arc::clone(&self.is_over));
-            let (prefix, connect) = (format!("{origin}/{name}"), connect.clone());
-            let thread = thread::spawn(move || {
-                let mut pool = None;
-                while !is_over.load(Relaxed) {
-                    let target = format!("{prefix}/{}", count.load(Relaxed));
-                    let called = pool.take().map_or_else(&connect, Ok).and_then(|stream| {
-                        let is_last = call(&stream, &target)?.contains("Connection: close");
-                        Ok((is_pooled && !is_last).then_some(stream))
-                    });
-                    pool = called.unwrap_or_else(|error| panic!("{target} failed: {error}"));
-                    count.fetch_add(1, Relaxed);
-                    // Or a Weir that is starting would get little of a small machine.
-                    thread::sleep(Duration::from_millis(if is_pooled { 10 } else { 25 }));
-                }
-            });
-            self.clients.push(Client {
-                name,
-                answered,
-                thread,
+            let (origin, connect, mut pool) = (origin.to_owned(), connect.clone(), None);
+            self.add_client(&format!("{name}-{kind}"), move |path| {
+                let target = format!("{origin}{path}");
+                let called = pool.take().map_or_else(&connect, Ok).and_then(|stream| {
+                    let is_last = call(&stream, &target)?.contains("Connection: close");
+                    Ok((is_pooled && !is_last).then_some(stream))
+                });
+                pool = called.unwrap_or_else(|error| panic!("{target} failed: {error}"));
             });
         }
+    }
+
+    /// Adds a client that has `request` make each of its requests, given the path.
+    pub(super) fn add_client(
+        &mut self,
+        name: &str,
+        mut request: impl FnMut(&str) + Send + 'static,
+    ) {
+        let answered = Arc::<AtomicUsize>::default();
+        let (count, is_over) = (Arc::clone(&answered), Arc::clone(&self.is_over));
+        let prefix = format!("/{name}");
+        let thread = thread::spawn(move || {
+            while !is_over.load(Relaxed) {
+                request(&format!("{prefix}/{}", count.load(Relaxed)));
+                count.fetch_add(1, Relaxed);
+                // Or a Weir that is starting would get little of a small machine.
+                thread::sleep(Duration::from_millis(15));
+            }
+        });
+        self.clients.push(Client {
+            name: name.to_owned(),
+            answered,
+            thread,
+        });
     }
 
     /// Waits until each client has had some more answers.

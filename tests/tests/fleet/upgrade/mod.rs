@@ -1,18 +1,23 @@
 //! One `weir run` taking over from another.
 
+mod exchange;
 mod failures;
 mod load;
+pub(crate) mod peer;
+mod protocols;
 mod traffic;
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::io::{BufRead, BufReader};
+use std::os::unix::net::UnixDatagram;
 use std::process::{Command, Stdio};
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use weir_tests::{Agent, Cgroup, Network, PATIENCE, Scene, Weir, succeed, wait_until};
 
 use self::load::{Server, call};
+use self::peer::Peer;
 
 #[test]
 fn what_was_attached_at_run_time_passes_on_and_on() {
@@ -70,6 +75,24 @@ fn weirs_that_do_not_collide_run_side_by_side() {
 }
 
 #[test]
+fn a_weir_that_starts_while_another_is_stopping_gets_the_admin_socket() {
+    let scene = Scene::create();
+    let config = scene.file("weir.yaml", "timeouts: {drain: 10m}");
+    let mut old = ready(capturing(&scene).args(["--config", &config]));
+    let open = scene.connect(&scene.listen(Network::SERVER_V4));
+    old.signal(Signal::SIGTERM);
+    old.event("detached");
+    assert_eq!(old.get("/v1/workloads").0, 200);
+
+    let mut new = ready(&mut capturing(&scene));
+    drop(open);
+    assert!(old.wait().success());
+    assert_serves(&scene, &new);
+    let _next = ready(&mut capturing(&scene));
+    assert!(new.wait().success());
+}
+
+#[test]
 fn a_watcher_follows_to_the_new_weir() {
     let scene = Scene::create();
     let old = ready(&mut capturing(&scene));
@@ -104,43 +127,11 @@ fn systemd_is_told_which_weir_is_ready() {
     assert_eq!(&message[..length], expected.as_bytes());
 }
 
-/// These are the bytes that every later release must be able to exchange with this one.
-#[test]
-fn version_one_of_the_exchange_is_as_documented() {
-    let scene = Scene::create();
-    let mut old = ready(&mut capturing(&scene));
-    let (status, _) = claim(&scene, &old, "weir-takeover/2");
-    assert!(status.contains(" 400 "), "{status}");
-
-    let (status, mut connection) = claim(&scene, &old, "weir-takeover/2, weir-takeover/1");
-    assert!(status.contains(" 101 "), "{status}");
-    let offer: Value = serde_json::from_str(&next_line(&mut connection)).unwrap();
-    let name = scene.cgroup.path().file_name().unwrap().to_str();
-    let workload = json!({
-        "id": cgroup_id(&scene), "cgroup": scene.cgroup.path().strip_prefix(Cgroup::root()).unwrap(),
-        "name": name, "container": null, "inbound": [], "ends_with_processes": false,
-    });
-    let expected = json!({
-        "pid": old.pid(), "workloads": [workload], "added": [], "trusting": [], "has_dials": true,
-    });
-    assert_eq!(offer, expected);
-
-    writeln!(
-        connection.get_mut(),
-        r#"{{"cgroups":[],"trusting":[],"later":1}}"#
-    )
-    .unwrap();
-    assert_eq!(next_line(&mut connection), "{}\n");
-    assert_eq!(next_line(&mut connection), "");
-    drop(connection);
-    assert!(old.wait().success());
-}
-
 /// `weir run` with the scene's state directory.
 fn command(scene: &Scene) -> Command {
     let mut command = Weir::command(&scene.host);
     command.args(["run", "--log-format=json", "--state-dir"]);
-    command.arg(scene.directory.path().join("state"));
+    command.arg(state(scene));
     command
 }
 
@@ -171,32 +162,20 @@ fn assert_serves(scene: &Scene, weir: &Weir) {
     });
 }
 
-/// Claims the agent as a new Weir would, and reads the answer's head. Returns its first line too.
-fn claim(scene: &Scene, weir: &Weir, protocols: &str) -> (String, BufReader<UnixStream>) {
-    let body = json!({
-        "pid": std::process::id(),
-        "state_directory": scene.directory.path().join("state"),
-        "cgroups": [cgroup_id(scene)],
-        "later": true,
-    });
-    let (body, mut stream) = (
-        body.to_string(),
-        UnixStream::connect(weir.admin_socket()).unwrap(),
-    );
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+/// Claims the agent as a new Weir would, and reads the answer's head.
+fn claim(scene: &Scene, weir: &Weir, protocols: &str) -> (String, Peer) {
+    let (pid, cgroup) = (std::process::id(), cgroup_id(scene));
+    let body = json!({"pid": pid, "state_dir": state(scene), "cgroups": [cgroup]}).to_string();
     let head = format!("upgrade: {protocols}\r\ncontent-length: {}", body.len());
     let request = format!("POST /v1/takeover HTTP/1.1\r\n{head}\r\n\r\n{body}");
-    stream.write_all(request.as_bytes()).unwrap();
-    let mut connection = BufReader::new(stream);
-    let status = next_line(&mut connection);
-    while !next_line(&mut connection).trim().is_empty() {}
-    (status, connection)
+    let mut peer = Peer::connect(weir.admin_socket());
+    peer.send(&request, &[]);
+    (peer.head(), peer)
 }
 
-fn next_line(connection: &mut impl BufRead) -> String {
-    let mut line = String::new();
-    connection.read_line(&mut line).unwrap();
-    line
+fn state(scene: &Scene) -> String {
+    let directory = scene.directory.path().canonicalize().unwrap();
+    format!("{}/state", directory.display())
 }
 
 fn cgroup_id(scene: &Scene) -> u64 {

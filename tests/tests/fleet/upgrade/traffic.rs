@@ -9,10 +9,10 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use socket2::{Domain, Type};
-use weir_tests::{Network, Scene, Weir, wait_until};
+use weir_tests::{Namespace, Network, Scene, Weir, assert_connected, wait_until};
 
 use super::load::{Load, NO_CONTENT, Server, assert_each_logged_once, call, read_head};
-use super::{capturing, ready};
+use super::{capturing, ready, state};
 
 #[test]
 fn under_load_each_request_is_in_one_log_through_upgrades_in_a_row() {
@@ -29,7 +29,7 @@ fn under_load_each_request_is_in_one_log_through_upgrades_in_a_row() {
         load.advance();
         streams.push(Stream::open(&scene, &format!("/stream/{}", streams.len())));
         weirs.push(start(threads));
-        assert!(traffic.probe("/readyz").contains(" 200 "));
+        assert!(probe(&scene.host, "/readyz").contains(" 200 "));
         streams.iter().for_each(Stream::pass_a_frame);
     }
     for (stream, old) in streams.into_iter().zip(&mut weirs) {
@@ -104,9 +104,9 @@ fn a_request_that_follows_a_stream_is_answered_and_is_the_last() {
 }
 
 #[test]
-fn an_idle_connection_is_closed_and_a_stream_that_outlasts_the_drain_is_ended() {
+fn an_idle_connection_is_closed_and_a_stream_that_outlasts_the_linger_is_ended() {
     let scene = Scene::create();
-    let config = scene.file("weir.yaml", "timeouts: {drain: 1s}");
+    let config = scene.file("weir.yaml", "timeouts: {drain: 0, linger: 1s}");
     let mut old = ready(capturing(&scene).args(["--config", &config]));
     let server = Server::start(scene.listen(Network::SERVER_V4));
     let idle = scene.agent.connect(server.address).unwrap();
@@ -118,6 +118,56 @@ fn an_idle_connection_is_closed_and_a_stream_that_outlasts_the_drain_is_ended() 
     assert!(!(&idle).read(&mut [0]).is_ok_and(|count| count > 0));
     let cut = old.event_where("response", |event| event["http"]["path"] == "/stream");
     assert_eq!(cut["end"], "shutdown");
+}
+
+#[test]
+fn streams_and_tunnels_outlast_the_drain_until_a_signal_starts_it() {
+    let scene = Scene::create();
+    let config = scene.file("weir.yaml", "timeouts: {drain: 0}");
+    let mut old = ready(capturing(&scene).args(["--config", &config]));
+    let (server, stream) = (
+        Server::start(scene.listen(Network::SERVER_V4)),
+        Stream::open(&scene, "/stream"),
+    );
+    let idle = scene.agent.connect(server.address).unwrap();
+    call(&idle, "/idle").unwrap();
+    let (client, upstream) = scene.connect(&scene.listen(Network::SERVER_V4));
+    assert_connected(&client, &upstream);
+
+    let _new = ready(&mut capturing(&scene));
+    assert_eq!((&idle).read(&mut [0]).unwrap(), 0);
+    stream.pass_a_frame();
+    assert_connected(&client, &upstream);
+    assert!(old.stop().success());
+    let cut = old.event_where("response", |event| event["http"]["path"] == "/stream");
+    assert_eq!(cut["end"], "shutdown");
+}
+
+/// As two pods of a DaemonSet are.
+#[test]
+fn weirs_in_different_network_namespaces_hand_over_under_load_and_keep_their_own_listeners() {
+    let (scene, elsewhere) = (Arc::new(Scene::create()), Namespace::create());
+    let traffic = Traffic::prepare(&scene);
+    let config = scene.file("weir.yaml", PATIENT);
+    let mut command = capturing(&scene);
+    command.args(["--inbound=8080", "--metrics", METRICS, "--config", &config]);
+    let mut old = ready(&mut command);
+    let (load, stream) = (traffic.captured_load(), Stream::open(&scene, "/stream"));
+    load.advance();
+
+    let mut command = Weir::command(&elsewhere);
+    command.args(["run", "--log-format=json", "--state-dir", &state(&scene)]);
+    command.args(["--cgroup", scene.cgroup.as_str(), "--inbound=8080"]);
+    let mut new = ready(command.args(["--metrics", METRICS]));
+    assert!(probe(&scene.host, "/readyz").contains(" 503 "));
+    assert!(probe(&elsewhere, "/readyz").contains(" 200 "));
+    load.advance();
+    stream.end();
+    assert!(old.wait().success());
+    load.advance();
+    let paths = [load.finish(), vec!["/stream".to_owned()]].concat();
+    assert!(new.stop().success());
+    assert_each_logged_once(&paths, &[old.log(), new.log()].concat());
 }
 
 /// Servers for each way in.
@@ -149,13 +199,18 @@ impl Traffic {
         command
     }
 
-    pub(super) fn load(&self) -> Load {
+    fn captured_load(&self) -> Load {
         let (mut load, remote, app) = (Load::default(), self.remote.address, self.app.address);
         let scene = Arc::clone(&self.scene);
         load.add("outbound", "", move || scene.agent.connect(remote));
         let scene = Arc::clone(&self.scene);
         let outside = move || scene.network.server.run(|| TcpStream::connect(app));
         load.add("inbound", "", outside);
+        load
+    }
+
+    pub(super) fn load(&self) -> Load {
+        let mut load = self.captured_load();
         let origin = format!("http://{}", self.local.address);
         for (name, origin, listener) in [("forward", &*origin, FORWARD), ("reverse", "", REVERSE)] {
             let scene = Arc::clone(&self.scene);
@@ -164,12 +219,12 @@ impl Traffic {
         }
         load
     }
+}
 
-    fn probe(&self, path: &str) -> String {
-        let mut stream = self.scene.host.run(|| TcpStream::connect(METRICS)).unwrap();
-        write!(stream, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
-        read_head(&stream).unwrap()
-    }
+fn probe(namespace: &Namespace, path: &str) -> String {
+    let mut stream = namespace.run(|| TcpStream::connect(METRICS)).unwrap();
+    write!(stream, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
+    read_head(&stream).unwrap()
 }
 
 /// An SSE response in progress.

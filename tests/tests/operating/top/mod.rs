@@ -47,6 +47,23 @@ fn it_shows_what_came_before_and_what_is_in_flight_and_outlasts_a_weir() {
 }
 
 #[test]
+fn it_goes_on_with_a_weir_that_takes_over() {
+    let scene = Scene::create();
+    let flag = format!("--state-dir={}/state", scene.directory.path().display());
+    let _old = scene.weir(&[&flag]);
+    let _slow = Call::begin(&scene, "slow");
+    let top = Pty::run(r#""$0" top "$1""#, &[flag.as_ref()]);
+    top.shows(&["slow", "▶ in flight"]);
+
+    let _new = scene.weir(&[&flag]);
+    Call::begin(&scene, "later").end();
+    top.shows(&["● live", "2 sessions"]);
+    // The end of the old Weir's call will be only in its log.
+    let screen = top.shows(&["missed some events"]);
+    assert!(!screen.contains("▶ in flight"), "{screen}");
+}
+
+#[test]
 fn the_terminal_is_given_back_however_it_ends() {
     for (keys, status) in [("q", "status 0"), ("\x03", "status 0"), ("", "status 143")] {
         let directory = TempDir::new().unwrap();
