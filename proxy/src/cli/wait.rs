@@ -5,13 +5,14 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::Args;
+use nix::sys::signal::{SigSet, Signal};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -37,6 +38,9 @@ pub(super) struct Wait {
 
 impl Wait {
     pub(super) fn execute(self) -> Result<ExitCode, Error> {
+        if process::id() == 1 {
+            end_on_a_signal();
+        }
         let authority = self.wait()?;
         if let Some(path) = &self.bundle {
             write(path, &bundle(&authority)?).map_err(|error| {
@@ -67,6 +71,20 @@ impl Wait {
         };
         let problem = format!("not covered after {:?}: {reason}", self.timeout);
         Err(Error::new(problem).help(help))
+    }
+}
+
+/// The kernel drops a signal that a container's first process does not ask for, so a pod that is
+/// deleted while it waits would stay for its whole grace period.
+fn end_on_a_signal() {
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    if signals.thread_block().is_ok() {
+        // Without the thread, SIGKILL still ends it.
+        let _ = thread::Builder::new().spawn(move || {
+            if let Ok(signal) = signals.wait() {
+                process::exit(128 + signal as i32);
+            }
+        });
     }
 }
 
