@@ -1,5 +1,6 @@
 //! One captured workload: its programs, a listener in each of its namespaces, and its end.
 
+mod inbound;
 mod pinning;
 
 use std::cell::{Cell, RefCell};
@@ -10,11 +11,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(super) use inbound::refuse_the_host;
 use nix::sys::inotify::WatchDescriptor;
 use tokio::sync::{Notify, Semaphore};
 use weir_common::Notice;
 
-use super::cgroup::{Monitor, State};
+use super::cgroup::{self, Monitor, State};
 use super::misses::Misses;
 use super::owner::Predecessor;
 use super::pins::Set;
@@ -24,7 +26,7 @@ use super::target::{Lifetime, Target};
 use super::trust::{Answer, Injection, Injector};
 use super::{Context, Fails, SHUT, process_name, survey, tick, wait};
 use crate::error::Error;
-use crate::session::Event;
+use crate::session::{Captured, Event};
 
 pub(super) struct Attachment {
     pub(super) slot: u32,
@@ -47,8 +49,13 @@ pub(super) struct Attachment {
     birth: Notify,
     /// Signalled when the kernel has seen a namespace that has no listener.
     stranger: Notify,
+    /// Another Weir's programs have carried or refused its connections until now.
+    has_predecessor: bool,
     is_sandboxed: Cell<bool>,
     is_in_the_host: Cell<bool>,
+    /// It has asked for inbound ports that it cannot have.
+    lacks_ports: Cell<bool>,
+    has_failed_to_steer: Cell<bool>,
     /// What steering has missed, and is yet to be reported.
     unsteered: Cell<Option<String>>,
     misses: Misses,
@@ -69,7 +76,8 @@ impl Attachment {
         let redirectors = programs
             .attach_redirectors(&target.cgroup)
             .map_err(failed)?;
-        if programs.identity.ensure_alone(&target)? == Some(Predecessor::Dead) {
+        let predecessor = programs.identity.ensure_alone(&target)?;
+        if predecessor == Some(Predecessor::Dead) {
             pinning::warn_if_out_of_reach(&target, &context.pins);
         }
 
@@ -88,8 +96,11 @@ impl Attachment {
             pinned: RefCell::default(),
             trust: RefCell::default(),
             stranger: Notify::new(),
+            has_predecessor: predecessor.is_some(),
+            lacks_ports: Cell::new(false),
             is_sandboxed: Cell::new(false),
             is_in_the_host: Cell::new(false),
+            has_failed_to_steer: Cell::new(false),
             unsteered: Cell::new(None),
             misses: Misses::default(),
             waiting_room: Arc::new(Semaphore::new(wait::MAX_WAITERS)),
@@ -104,10 +115,7 @@ impl Attachment {
             let reason = format!("cannot listen in its network namespace: {error}");
             attachment.target.refusal(reason)
         })?;
-        let namespaces = attachment.sites.namespaces();
-        if attachment.sites.is_in_the_host() && namespaces.iter().all(|it| it.is_the_hosts()) {
-            return Err(refuse_the_host(&attachment.target));
-        }
+        attachment.ensure_steerable()?;
         Ok(attachment)
     }
 
@@ -162,6 +170,13 @@ impl Attachment {
                 .events
                 .emit(Event::Attached(&self.target.workload, &reason));
         }
+        // Whoever names any other target knows that it is running.
+        if self.target.workload.pod.is_some()
+            && !self.has_predecessor
+            && cgroup::has_run(&self.target.cgroup.path)
+        {
+            self.uncovered("it began before the attach, so any connection until now went unseen");
+        }
         self.look_for_older_connections();
         self.report_unsteered();
         self.look_for_host();
@@ -172,14 +187,11 @@ impl Attachment {
         Some(self.trust.borrow().as_ref()?.ask(pid))
     }
 
-    /// Fails unless all the traffic in `namespace`, where Weir listens, is captured.
-    pub(super) fn vouch_for(&self, namespace: u64) -> Result<(), &'static str> {
-        if self.redirectors.borrow().is_empty() {
-            Err(wait::DETACHED)
-        } else if self.sites.is_steered(namespace) {
-            Ok(())
-        } else {
-            Err("its inbound ports are not steered")
+    pub(super) fn captured(&self) -> Captured {
+        Captured {
+            workload: Arc::clone(&self.target.workload),
+            cgroup: self.target.cgroup.path.clone(),
+            inbound: self.inbound(),
         }
     }
 
@@ -238,7 +250,6 @@ impl Attachment {
         // sign. So from the first of those on, scans come fast, and then ever slower.
         let mut settling: Option<Instant> = None;
         let mut next_tick = tick::next();
-        let mut has_failed_to_steer = false;
         loop {
             match (state, self.target.lifetime) {
                 (State::Removed, _) => return self.end("its cgroup was removed"),
@@ -267,13 +278,8 @@ impl Attachment {
                 );
             }
             // After a failure, once a tick is enough.
-            if (must_scan && !has_failed_to_steer) || is_tick {
-                let failure = self.steer().err();
-                let had_failed = std::mem::replace(&mut has_failed_to_steer, failure.is_some());
-                if let Some(reason) = failure.filter(|_| !had_failed) {
-                    self.uncovered(&reason);
-                }
-                self.report_unsteered();
+            if (must_scan && !self.has_failed_to_steer.get()) || is_tick {
+                self.keep_steering();
             }
             if must_scan && let Some(trust) = &*self.trust.borrow() {
                 trust.refresh();
@@ -346,25 +352,6 @@ impl Attachment {
         !redirectors.is_empty()
     }
 
-    fn steer(&self) -> Result<(), String> {
-        if self.redirectors.borrow().is_empty() {
-            return Ok(());
-        }
-        let older = self.sites.steer();
-        self.pin_inbound()?;
-        let older = older.map_err(|error| {
-            format!("cannot steer its inbound ports in its network namespace: {error}")
-        })?;
-        self.unsteered.set(match older {
-            0 => None,
-            1 => Some("an inbound connection is older than the attach".to_owned()),
-            _ => Some(format!(
-                "{older} inbound connections are older than the attach"
-            )),
-        });
-        Ok(())
-    }
-
     fn report_misses(&self, unreported: fn(&Misses, u64) -> u64) {
         let connections = match unreported(&self.misses, self.context.maps.shares.missed(self.slot))
         {
@@ -373,19 +360,8 @@ impl Attachment {
             count => format!("{count} more connections"),
         };
         self.uncovered(&format!("{connections} could not be redirected"));
-    }
-
-    fn report_unsteered(&self) {
-        if let Some(reason) = self.unsteered.take() {
-            self.uncovered(&reason);
-        }
-    }
-
-    fn look_for_host(&self) {
-        let was_in_the_host = self.is_in_the_host.replace(self.sites.is_in_the_host());
-        if self.is_in_the_host.get() && !was_in_the_host {
-            self.uncovered(IN_THE_HOST);
-        }
+        // A full ring may have lost the notice of their namespace too.
+        self.stranger.notify_one();
     }
 
     fn look_for_sandbox(&self) {
@@ -433,18 +409,10 @@ impl Drop for Attachment {
     }
 }
 
-/// Why a target that runs only in the host's network namespace cannot have inbound ports.
-pub(super) fn refuse_the_host(target: &Target) -> Error {
-    (target.refusal(IN_THE_HOST))
-        .help("give it a network namespace of its own, as a container has, or use --reverse")
-}
-
 /// Why a workload in `sandbox` is not covered.
 pub(super) fn sandboxed(sandbox: &str) -> String {
     format!("it runs in {sandbox}, whose connections this kernel does not make")
 }
-
-const IN_THE_HOST: &str = "it runs in the host's network namespace, where --inbound would steer the whole machine's ports";
 
 /// How long a runtime may take from making a cgroup's first process to starting the container.
 const SETTLING: Duration = Duration::from_secs(2);

@@ -117,6 +117,12 @@ pub(super) fn is_populated(path: &Path) -> bool {
     fs::read(path.join("cgroup.events")).is_ok_and(|events| events.starts_with(b"populated 1"))
 }
 
+/// Whether it has ever had one. Every cgroup counts its processes' time, whatever its controllers.
+pub(super) fn has_run(path: &Path) -> bool {
+    is_populated(path)
+        || fs::read(path.join("cpu.stat")).is_ok_and(|stat| !stat.starts_with(b"usage_usec 0\n"))
+}
+
 /// `root` and all directories below it, parents first.
 pub(super) fn subtree(root: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = vec![root.to_owned()];

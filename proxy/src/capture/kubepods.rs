@@ -100,6 +100,10 @@ impl PodCgroup {
         cgroup::is_populated(&self.path)
     }
 
+    pub(crate) fn has_run(&self) -> bool {
+        cgroup::has_run(&self.path)
+    }
+
     pub(crate) fn holds_weir(&self) -> bool {
         let processes = Cgroup::open(self.path.clone()).and_then(|it| it.processes());
         processes.is_ok_and(|all| all.contains(&std::process::id()))

@@ -62,7 +62,7 @@ impl Listener {
             routes: RefCell::default(),
             subscription: changes.cookie()?,
             warnings: Warnings::default(),
-            member: member.cloned(),
+            member: RefCell::new(member.cloned()),
             namespace,
             workload: Arc::clone(workload),
             context: Rc::clone(context),
@@ -81,6 +81,13 @@ impl Listener {
 
     pub(super) fn namespace(&self) -> &Arc<Namespace> {
         &self.inner.namespace
+    }
+
+    /// Takes up the workload's present inbound ports, unless one of them is its own.
+    pub(super) fn follow(&self, member: &Arc<Member>) -> io::Result<()> {
+        loopback::ensure_apart(&self.inner.ports, &member.ports)?;
+        self.inner.member.replace(Some(Arc::clone(member)));
+        Ok(())
     }
 
     /// Hands over what waits to be accepted, and says whether that was all of it.
@@ -151,7 +158,7 @@ struct Inner {
     routes: RefCell<BTreeSet<(IpAddr, u8)>>,
     subscription: u64,
     warnings: Warnings,
-    member: Option<Arc<Member>>,
+    member: RefCell<Option<Arc<Member>>>,
     namespace: Arc<Namespace>,
     workload: Arc<Workload>,
     context: Rc<Context>,
@@ -198,7 +205,8 @@ impl Inner {
         }
         let is_inbound =
             |member: &&Arc<Member>| member.ports.contains(&(origin.destination.port as u16));
-        let caller = self.member.as_ref().filter(is_inbound);
+        let member = self.member.borrow().clone();
+        let caller = member.as_ref().filter(is_inbound);
         let network = Upstream::new(&self.namespace, upstream, source.ip(), origin.mark, caller);
         (self.context.serve)(Accepted {
             client: client.into(),

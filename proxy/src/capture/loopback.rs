@@ -1,5 +1,6 @@
 //! The ports on a workload's loopback that the kernel's programs send connections to.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -27,6 +28,19 @@ pub(super) fn open_each(
         Err(error) => return Err(error),
     }
     Ok(ports)
+}
+
+/// Fails if `inbound` has the port of one of `listeners`, which were opened before that was known.
+/// Steering it would send Weir's own connections round in a circle.
+pub(super) fn ensure_apart(listeners: &[Port], inbound: &BTreeSet<u16>) -> io::Result<()> {
+    let mut ports = listeners.iter().map(|it| it.address.port());
+    ports
+        .find(|it| inbound.contains(it))
+        .map_or(Ok(()), |port| {
+            Err(io::Error::other(format!(
+                "Weir itself listens on port {port} there; choose another, or restart Weir"
+            )))
+        })
 }
 
 /// Ends a connection that the kernel's programs did not send here, and logs it.

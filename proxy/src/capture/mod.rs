@@ -195,7 +195,7 @@ impl Capture {
         let run = self.programs.borrow().identity.run;
         let pinned = new.iter().try_for_each(|attachment| attachment.pin(run));
         pinned.inspect_err(|_| new.iter().for_each(Attachment::unpin))?;
-        let captured = new.iter().map(|it| it.target.captured()).collect();
+        let captured = new.iter().map(|it| it.captured()).collect();
         for attachment in new {
             attachment.announce();
             attachment.supersede();
@@ -245,12 +245,12 @@ impl Capture {
         for mut target in targets {
             if let Some(known) = by_slot.values().find(|it| it.attachment.is_for(&target)) {
                 let known = &known.attachment;
-                if !target.inbound.is_subset(&known.target.inbound) {
+                if !target.inbound.is_subset(&known.inbound()) {
                     let error =
                         target.refusal("it is attached already, without those inbound ports");
                     return Err(error.help("detach it, and attach it with all its ports"));
                 }
-                old.insert(known.slot, known.target.captured());
+                old.insert(known.slot, known.captured());
             } else if !new.iter().any(|other| other.is_for(&target)) {
                 let slot = slots.next().ok_or_else(|| {
                     let reason = format!("one Weir holds at most {} workloads", MAX_WORKLOADS - 1);
@@ -268,21 +268,11 @@ impl Capture {
 
     /// Detaches the workloads with these ids. Their open connections go on.
     pub(crate) async fn detach(&self, ids: &[&str], reason: &str) -> Vec<Captured> {
-        self.let_go(ids, reason, Attachment::unpin).await
-    }
-
-    /// Detaches a workload that is to be attached again. If it is pinned, its own connections are
-    /// refused until then.
-    pub(crate) async fn suspend(&self, id: &str, reason: &str) {
-        self.let_go(&[id], reason, Attachment::unpin_inbound).await;
-    }
-
-    async fn let_go(&self, ids: &[&str], reason: &str, unpin: fn(&Attachment)) -> Vec<Captured> {
         let _turn = self.changing.lock().await;
         let mut leaving = self.workloads.attachments();
         leaving.retain(|it| ids.contains(&it.target.workload.id.as_str()));
         for attachment in &leaving {
-            unpin(attachment);
+            attachment.unpin();
             attachment.stop_redirecting(reason);
         }
         // A connection that is later still is reported as lost.
@@ -290,14 +280,13 @@ impl Capture {
         for attachment in &leaving {
             attachment.close();
             self.workloads.remove(attachment.slot, &self.context.maps);
-            attachment.abandon_pins();
         }
-        leaving.iter().map(|it| it.target.captured()).collect()
+        leaving.iter().map(|it| it.captured()).collect()
     }
 
     pub(crate) fn captured(&self) -> Vec<Captured> {
         let attachments = self.workloads.attachments();
-        attachments.iter().map(|it| it.target.captured()).collect()
+        attachments.iter().map(|it| it.captured()).collect()
     }
 
     /// Whether any of the cgroups with these ids is a workload's.

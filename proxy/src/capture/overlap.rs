@@ -130,19 +130,22 @@ impl Capture {
     }
 
     pub(crate) fn holdings(&self, host: &Host) -> Vec<Holding> {
-        let holding = |target: &Target| {
+        let holding = |target: &Target, inbound| {
             let path = &target.cgroup.path;
             Holding {
                 id: target.cgroup.id,
                 cgroup: (path.strip_prefix(&host.hierarchy.point).unwrap_or(path)).to_owned(),
                 name: target.workload.name.clone(),
                 container: target.workload.container.clone(),
-                inbound: target.inbound.clone(),
+                inbound,
                 until_empty: target.lifetime == Lifetime::Processes,
             }
         };
         let attachments = self.workloads.attachments();
-        attachments.iter().map(|it| holding(&it.target)).collect()
+        attachments
+            .iter()
+            .map(|it| holding(&it.target, it.inbound()))
+            .collect()
     }
 
     /// For a successor's [`Inheritance`].

@@ -6,7 +6,6 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::cgroup::{self, Cgroup};
@@ -20,13 +19,13 @@ pub(super) struct Sites {
     by_inode: RefCell<HashMap<u64, Site>>,
     /// Whether flows were pending at the last [`tidy`](Self::tidy).
     was_pending: Cell<bool>,
-    /// A pod's sandbox keeps a process in its namespace for as long as that is used. In any other, such
-    /// as Weir's own, its runtime is only passing through.
+    /// A pod uses one namespace, its sandbox's. In any other, such as Weir's own, its runtime is only
+    /// passing through.
     is_pod: bool,
     slot: u32,
     workload: Arc<Workload>,
     /// Present if the workload has inbound ports.
-    member: Option<Arc<Member>>,
+    member: RefCell<Option<Arc<Member>>>,
     context: Rc<Context>,
 }
 
@@ -38,6 +37,12 @@ struct Site {
     last_used: Instant,
 }
 
+impl Site {
+    fn steers(&self, member: &Arc<Member>) -> bool {
+        self.steering.as_ref().is_some_and(|it| it.is_for(member))
+    }
+}
+
 impl Sites {
     pub(super) fn new(slot: u32, target: &Target, context: &Rc<Context>) -> Self {
         Self {
@@ -46,7 +51,7 @@ impl Sites {
             is_pod: target.cgroup.is_kubelets(),
             slot,
             workload: Arc::clone(&target.workload),
-            member: Member::of(target),
+            member: RefCell::new(Member::of(target, &target.inbound, None)),
             context: Rc::clone(context),
         }
     }
@@ -62,7 +67,7 @@ impl Sites {
 
     /// Listens in every namespace that a thread of `cgroup` is in, and lets go of deserted ones.
     pub(super) fn scan(&self, cgroup: &Cgroup) -> io::Result<()> {
-        let mut seen = HashSet::new();
+        let (start, mut seen) = (Instant::now(), HashSet::new());
         let mut result = Ok(());
         for thread in cgroup.threads()? {
             let has_ended =
@@ -73,8 +78,15 @@ impl Sites {
             }
         }
 
+        // CRI-O keeps no process in a sandbox, so between two containers a pod's namespace is empty.
+        let mut sites = self.by_inode.borrow_mut();
+        let is_sandbox =
+            |site: &Site| site.last_used >= start && !site.listener.namespace().is_the_hosts();
+        if self.is_pod && !sites.values().any(is_sandbox) {
+            return result;
+        }
         // A listener holds its namespace, and with it the interfaces and addresses of a dead container.
-        self.by_inode.borrow_mut().retain(|_, site| {
+        sites.retain(|_, site| {
             site.last_used.elapsed() < LINGER
                 || (!self.is_pod && site.listener.namespace().is_permanent())
                 || !site.listener.accept_waiting()
@@ -117,28 +129,37 @@ impl Sites {
     pub(super) fn close(&self) {
         for site in self.by_inode.take().into_values() {
             site.listener.accept_waiting();
-            if let Some(steering) = &site.steering {
-                steering.stop();
-                steering.accept_waiting();
-            }
+            site.steering.into_iter().for_each(Steering::close);
         }
+    }
+
+    pub(super) fn member(&self) -> Option<Arc<Member>> {
+        self.member.borrow().clone()
+    }
+
+    /// Changes the inbound ports, from the next [`steer`](Self::steer) on.
+    pub(super) fn set_member(&self, member: Option<Arc<Member>>) {
+        self.member.replace(member);
     }
 
     /// Steers the inbound ports wherever that is allowed and not yet done. Returns how many callers
     /// were connected there already.
     pub(super) fn steer(&self) -> io::Result<usize> {
-        let Some(member) = &self.member else {
-            return Ok(0);
-        };
-        let mut result = Ok(0);
+        let (member, mut result) = (self.member(), Ok(0));
         for site in self.by_inode.borrow_mut().values_mut() {
+            let Some(member) = &member else {
+                site.steering.take().into_iter().for_each(Steering::close);
+                continue;
+            };
             let namespace = site.listener.namespace();
-            if site.steering.is_some() || namespace.is_the_hosts() {
+            if site.steers(member) || namespace.is_the_hosts() {
                 continue;
             }
-            match Steering::start(member, namespace, &self.context) {
+            let followed = site.listener.follow(member);
+            match followed.and_then(|()| Steering::start(member, namespace, &self.context)) {
                 Ok(steering) => {
                     result = result.map(|older| older + steering.older_callers);
+                    // Any former one stops only now, so the ports that both have are never let go.
                     site.steering = Some(steering);
                 }
                 Err(error) => result = Err(error),
@@ -156,8 +177,8 @@ impl Sites {
 
     /// Has callers refused once steering stops, where the ports are guarded.
     pub(super) fn keep_guarded(&self) {
-        if let Some(member) = &self.member {
-            member.stays_guarded.store(true, Ordering::Relaxed);
+        for site in self.by_inode.borrow().values() {
+            site.steering.iter().for_each(Steering::keep_guarded);
         }
     }
 
@@ -174,13 +195,14 @@ impl Sites {
             site.listener.namespace().is_the_hosts()
                 && (site.witness).is_some_and(|it| Namespace::inode_of(it).ok() == Some(inode))
         };
-        self.member.is_some() && self.by_inode.borrow().iter().any(is_there)
+        self.member().is_some() && self.by_inode.borrow().iter().any(is_there)
     }
 
     /// Whether callers of the inbound ports, if there are any, are steered in `namespace`.
     pub(super) fn is_steered(&self, namespace: u64) -> bool {
         let sites = self.by_inode.borrow();
-        self.member.is_none() || (sites.get(&namespace)).is_some_and(|it| it.steering.is_some())
+        (self.member())
+            .is_none_or(|member| sites.get(&namespace).is_some_and(|it| it.steers(&member)))
     }
 
     fn visit(&self, thread: u32, seen: &mut HashSet<u64>) -> io::Result<()> {
@@ -214,7 +236,7 @@ impl Sites {
             namespace,
             self.slot,
             &self.workload,
-            self.member.as_ref(),
+            self.member().as_ref(),
             &self.context,
         )?;
         let last_used = Instant::now();

@@ -14,7 +14,7 @@ use super::container::{Container, Containers};
 use super::host::{Host, Mount};
 use super::trust::Enclosure;
 use crate::error::Error;
-use crate::session::{Captured, Workload};
+use crate::session::Workload;
 
 /// A way to name a workload.
 pub(crate) enum Selector {
@@ -53,7 +53,7 @@ pub(crate) struct Target {
     pub(super) cgroup: Cgroup,
     pub(crate) workload: Arc<Workload>,
     pub(super) lifetime: Lifetime,
-    /// The ports whose callers are steered through Weir.
+    /// The ports whose callers are steered through Weir, to begin with.
     pub(crate) inbound: BTreeSet<u16>,
     /// The mount namespace of a command that has yet to start.
     pub(super) enclosure: Option<Arc<Enclosure>>,
@@ -134,14 +134,6 @@ impl Target {
 
     pub(crate) fn cgroup_id(&self) -> u64 {
         self.cgroup.id
-    }
-
-    pub(super) fn captured(&self) -> Captured {
-        Captured {
-            workload: Arc::clone(&self.workload),
-            cgroup: self.cgroup.path.clone(),
-            inbound: self.inbound.clone(),
-        }
     }
 
     /// The error that says why this cannot be attached to.

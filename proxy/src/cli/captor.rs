@@ -78,10 +78,13 @@ impl Captor {
         let capture = self.loaded()?;
         let (new, old) = capture.attach(targets).await?;
         // Nothing has been awaited since redirecting began, so this is before any connection.
-        for captured in &new {
-            (self.relay).welcome(&captured.workload, !captured.inbound.is_empty());
-        }
+        new.iter().for_each(|captured| self.welcome(captured));
         Ok([new, old].concat())
+    }
+
+    /// Tells the relay of a workload that is new, or whose inbound ports are.
+    pub(super) fn welcome(&self, captured: &Captured) {
+        (self.relay).welcome(&captured.workload, !captured.inbound.is_empty());
     }
 
     /// Loads the programs for workloads that come and go, so that Weir outlasts them all.

@@ -1,19 +1,21 @@
 //! `--kubernetes`: keeps what is attached equal to the pods that are selected.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod tracked;
+
+use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::spawn_local;
+use tokio::task::{spawn_local, yield_now};
 use tokio::time::{Instant, sleep};
+use tracked::{Failure, Tracked};
 
 use super::captor::Captor;
 use crate::capture::{Capture, Kubepods, PodCgroup};
-use crate::error::{Error, HELP};
-use crate::kubernetes::{Listing, Pod, Query, Watch};
+use crate::error::Error;
+use crate::kubernetes::{Inbound, Listing, Pod, Query, Watch};
 use crate::output::Service;
-use crate::session::{self, Event, Events, Workload};
+use crate::session::{Event, Events};
 
 /// Which pods to capture, and where to look for them.
 pub(super) struct Wanted {
@@ -35,13 +37,13 @@ pub(super) async fn cover(
         capture: captor.stand_by()?,
         captor: Rc::clone(captor),
         tracked: BTreeMap::new(),
-        is_ready: false,
         wanted,
         events,
     };
     pods.take(watch.next().await?);
+    // Jobs that ended long ago stay listed, and an earlier Weir may well have covered them.
+    (pods.tracked.values_mut()).for_each(|it| it.has_had_cgroup = it.pod.has_finished());
     pods.reconcile().await;
-    pods.is_ready = true;
     let captor = Rc::clone(captor);
     spawn_local(async move { captor.until_stopping(pods.follow(watch)).await });
     Ok(())
@@ -54,7 +56,6 @@ struct Pods {
     events: Events,
     /// By the uid that their cgroups are named after.
     tracked: BTreeMap<String, Tracked>,
-    is_ready: bool,
 }
 
 impl Pods {
@@ -75,8 +76,9 @@ impl Pods {
 
     fn take(&mut self, listing: Listing) {
         for pod in listing.departed {
-            let tracked = self.tracked.get_mut(pod.running_uid());
-            if let Some(tracked) = tracked.filter(|it| it.pod.metadata.uid == pod.metadata.uid) {
+            let tracked = self.tracked.entry(pod.running_uid().to_owned());
+            let tracked = tracked.or_insert_with(|| Tracked::new(pod.clone(), None));
+            if tracked.pod.metadata.uid == pod.metadata.uid {
                 tracked.pod = pod;
             }
         }
@@ -120,60 +122,80 @@ impl Pods {
             return vec!["it is one of Weir's own pods; leave them out of --selector".to_owned()];
         }
         let Some(cgroup) = tracked.cgroup.clone() else {
-            let is_lost = tracked.pod.is_running() && !tracked.has_had_cgroup;
-            return Vec::from_iter(is_lost.then(|| {
-                let root = self.wanted.kubepods.root.display();
-                format!(
-                    "it is running, but Weir finds no cgroup of it under {root}; mount the \
-                     node's cgroup v2 hierarchy, or give --cgroup-root"
-                )
-            }));
+            let is_missed = tracked.pod.has_started() && !tracked.has_had_cgroup;
+            return Vec::from_iter(is_missed.then(|| self.without_cgroup(&tracked.pod)));
         };
         if let Some(class) = tracked.pod.sandbox() {
             return vec![format!(
                 "its runtime class, {class}, is a sandbox whose connections this kernel does not make"
             )];
         }
-        let inbound = tracked.pod.inbound(&self.wanted.inbound);
-        // A slip in an edit does not take away the ports that were steered before it.
-        let ports = inbound.clone().ok().or_else(|| tracked.attached.clone());
-        let ports = ports.unwrap_or_default();
+        let former = tracked.attached.as_ref().map(|it| &it.ports);
+        let inbound = tracked.pod.inbound(&self.wanted.inbound, former);
         let is_due = (tracked.failure.as_ref()).is_none_or(|it| it.retry <= Instant::now());
-        if tracked.attached.as_ref() != Some(&ports) && is_due {
-            let error = self.attach(tracked, &cgroup, ports).await.err();
+        if tracked.attached.is_some() {
+            self.steer(tracked, &inbound);
+        } else if is_due {
+            let error = self.attach(tracked, &cgroup, &inbound).await.err();
             tracked.failure = error.map(|error| Failure::after(tracked.failure.take(), &error));
+            // The pods that are attached already need not wait for all the others.
+            yield_now().await;
         }
-        let unsteered = inbound.err();
-        let unsteered = unsteered.map(|why| format!("its inbound ports are not taken up: {why}"));
+        tracked.has_run = tracked.has_run || cgroup.has_run();
+        let is_elsewhere = tracked.pod.has_running_container() && !tracked.has_run;
+        let elsewhere = is_elsewhere.then(|| {
+            format!(
+                "its containers run outside its cgroup, {}; give the kubelet and the runtime the \
+                 same cgroup driver",
+                cgroup.path.display()
+            )
+        });
+        let unsteered =
+            (inbound.problem).map(|why| format!("its inbound ports are not taken up: {why}"));
         let failure = tracked.failure.as_ref().map(|it| it.reason.clone());
-        unsteered.into_iter().chain(failure).collect()
+        [elsewhere, unsteered, failure]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn without_cgroup(&self, pod: &Pod) -> String {
+        if pod.has_finished() || pod.is_terminating() {
+            return "it ended before Weir could attach, so any connection went unseen".to_owned();
+        }
+        format!(
+            "it is running, but Weir finds no cgroup of it under {}; mount the node's cgroup v2 \
+             hierarchy, or give --cgroup-root",
+            self.wanted.kubepods.root.display()
+        )
     }
 
     async fn attach(
         &self,
         tracked: &mut Tracked,
         cgroup: &PodCgroup,
-        ports: BTreeSet<u16>,
+        inbound: &Inbound,
     ) -> Result<(), Error> {
         let mut target = cgroup.target(&tracked.workload)?;
-        target.inbound.clone_from(&ports);
-        let was_attached = tracked.attached.take().is_some();
-        if was_attached {
-            let reason = "its inbound ports have changed";
-            self.capture.suspend(&tracked.workload.id, reason).await;
-        }
+        target.inbound.clone_from(&inbound.ports);
         for captured in self.captor.attach(vec![target]).await? {
             // One that had not quite gone is taken up again.
             tracked.workload = captured.workload;
         }
-        tracked.attached = Some(ports);
         tracked.name_containers();
-        // Such connections leave no trace. That the first pods are older than Weir needs no saying.
-        if self.is_ready && !was_attached && cgroup.is_populated() {
-            let reason = "it began before the attach, so any connection until now went unseen";
-            (self.events).emit(Event::Uncovered(&tracked.workload, reason));
-        }
+        // Nothing has been awaited since redirecting began, so no waiter has had an answer yet.
+        self.steer(tracked, inbound);
         Ok(())
+    }
+
+    fn steer(&self, tracked: &mut Tracked, inbound: &Inbound) {
+        if tracked.attached.as_ref() != Some(inbound) {
+            let (id, lacks_ports) = (&tracked.workload.id, inbound.problem.is_some());
+            if let Some(captured) = self.capture.steer(id, &inbound.ports, lacks_ports) {
+                self.captor.welcome(&captured);
+            }
+            tracked.attached = Some(inbound.clone());
+        }
     }
 
     async fn release(&self, leaving: &BTreeMap<String, Tracked>) {
@@ -191,101 +213,7 @@ impl Pods {
     }
 }
 
-/// A pod, and what has been done about it.
-struct Tracked {
-    pod: Pod,
-    is_selected: bool,
-    cgroup: Option<PodCgroup>,
-    /// The API says that a pod runs for a while after its cgroup has gone.
-    has_had_cgroup: bool,
-    holds_weir: bool,
-    workload: Arc<Workload>,
-    /// The inbound ports that it is attached with.
-    attached: Option<BTreeSet<u16>>,
-    failure: Option<Failure>,
-    /// What is uncovered, and has been said.
-    reported: Vec<String>,
-}
-
-impl Tracked {
-    fn new(pod: Pod, cgroup: Option<PodCgroup>) -> Self {
-        let (namespace, name) = (&pod.metadata.namespace, &pod.metadata.name);
-        let (id, path) = match &cgroup {
-            Some(cgroup) => (cgroup.id.to_string(), cgroup.path.clone()),
-            None => (pod.metadata.uid.clone(), Default::default()),
-        };
-        let workload = Workload {
-            id,
-            name: format!("{namespace}/{name}"),
-            pod: Some(Arc::new(session::Pod::new(namespace, name, path))),
-            ..Workload::default()
-        };
-        Self {
-            pod,
-            is_selected: true,
-            has_had_cgroup: cgroup.is_some(),
-            holds_weir: cgroup.as_ref().is_some_and(PodCgroup::holds_weir),
-            cgroup,
-            workload: Arc::new(workload),
-            attached: None,
-            failure: None,
-            reported: Vec::new(),
-        }
-    }
-
-    /// Starts afresh if the cgroup is another. Capture lets go of a removed one by itself.
-    fn move_to(&mut self, cgroup: Option<PodCgroup>) {
-        // A scan also misses a cgroup when descriptors have run out.
-        let is_missed =
-            || cgroup.is_none() && self.cgroup.as_ref().is_some_and(|it| it.path.exists());
-        if self.cgroup != cgroup && !is_missed() {
-            *self = Self {
-                is_selected: self.is_selected,
-                has_had_cgroup: true,
-                ..Self::new(self.pod.clone(), cgroup)
-            };
-        }
-    }
-
-    /// A forced deletion takes a pod from the API before its processes have ended.
-    fn is_wanted(&self) -> bool {
-        let is_alive = || self.cgroup.as_ref().is_some_and(PodCgroup::is_populated);
-        self.is_selected || (self.pod.is_terminating() && is_alive())
-    }
-
-    /// Whether it waits for something that gives no sign.
-    fn is_unsettled(&self) -> bool {
-        !self.is_selected || self.failure.is_some()
-    }
-
-    fn name_containers(&self) {
-        if let Some(pod) = &self.workload.pod {
-            pod.name_containers(self.pod.containers());
-        }
-    }
-}
-
-/// An attach that has failed.
-struct Failure {
-    reason: String,
-    pause: Duration,
-    retry: Instant,
-}
-
-impl Failure {
-    fn after(previous: Option<Self>, error: &Error) -> Self {
-        let pause = previous.map_or(SHORT_TICK, |it| LONGEST_PAUSE.min(it.pause * 2));
-        Self {
-            reason: error.to_string().replace(HELP, "; "),
-            pause,
-            retry: Instant::now() + pause,
-        }
-    }
-}
-
 const SHORT_TICK: Duration = Duration::from_millis(250);
 
 /// Finds a cgroup that inotify had no room to tell of.
 const LONG_TICK: Duration = Duration::from_secs(5);
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Pod {
@@ -32,8 +33,22 @@ impl Pod {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    pub(crate) fn is_running(&self) -> bool {
-        self.status.phase == "Running" && !self.is_terminating()
+    /// For a pod that was deleted while nobody watched.
+    pub(super) fn terminate(&mut self) {
+        self.metadata.deletion_timestamp.get_or_insert_default();
+    }
+
+    /// It is `Pending` for as long as its init containers run.
+    pub(crate) fn has_started(&self) -> bool {
+        self.status.phase == "Running" || self.statuses().any(|it| !it.id.is_empty())
+    }
+
+    pub(crate) fn has_running_container(&self) -> bool {
+        self.statuses().any(|it| it.state.running.is_some())
+    }
+
+    pub(crate) fn has_finished(&self) -> bool {
+        matches!(&*self.status.phase, "Succeeded" | "Failed")
     }
 
     /// Whether one controller, such as a DaemonSet, has made both.
@@ -44,25 +59,20 @@ impl Pod {
             && (ours.owner_references.iter()).any(|it| theirs.owner_references.contains(it))
     }
 
-    /// The ports that its annotation lists and `common` ones, or why they cannot be steered.
-    pub(crate) fn inbound(&self, common: &[u16]) -> Result<BTreeSet<u16>, String> {
-        let listed = self.metadata.annotations.inbound_ports.split(',');
-        let parse = |port: &str| {
-            port.parse().map(NonZeroU16::get).map_err(|_| {
-                let port: String = port.chars().take(MAX_QUOTED).collect();
-                format!(
-                    "`{port}` in its annotation weir/inbound-ports is not a port; list numbers \
-                     from 1 to 65535, as in \"8080,9000\""
-                )
-            })
+    /// The ports that its annotation lists, and `common` ones. A slip in an edit does not take away
+    /// the `former` ports.
+    pub(crate) fn inbound(&self, common: &[u16], former: Option<&BTreeSet<u16>>) -> Inbound {
+        let (mut ports, mut problem) = match &self.metadata.annotations.inbound_ports {
+            Some(Listed(Ok(ports))) => (ports.clone(), None),
+            Some(Listed(Err(why))) => (former.cloned().unwrap_or_default(), Some(why.clone())),
+            None => Default::default(),
         };
-        let listed = listed.map(str::trim).filter(|port| !port.is_empty());
-        let mut ports: BTreeSet<_> = listed.map(parse).collect::<Result<_, _>>()?;
         ports.extend(common);
         if self.spec.host_network && !ports.is_empty() {
-            return Err("it has hostNetwork, so its ports are the whole node's".to_owned());
+            ports.clear();
+            problem = Some("it has hostNetwork, so its ports are the whole node's".to_owned());
         }
-        Ok(ports)
+        Inbound { ports, problem }
     }
 
     /// Its runtime class, if that is named after a sandbox with a kernel of its own.
@@ -74,17 +84,30 @@ impl Pod {
 
     /// The names of the containers that the kubelet has reported, by id.
     pub(crate) fn containers(&self) -> BTreeMap<String, String> {
+        let named = |container: &Container| {
+            let (_runtime, id) = container.id.split_once("://")?;
+            Some((id.to_owned(), container.name.clone()))
+        };
+        self.statuses().filter_map(named).collect()
+    }
+
+    /// Sidecars are among the init containers.
+    fn statuses(&self) -> impl Iterator<Item = &Container> {
         let lists = [
             &self.status.init_container_statuses,
             &self.status.container_statuses,
             &self.status.ephemeral_container_statuses,
         ];
-        let named = |container: &Container| {
-            let (_runtime, id) = container.id.split_once("://")?;
-            Some((id.to_owned(), container.name.clone()))
-        };
-        lists.into_iter().flatten().filter_map(named).collect()
+        lists.into_iter().flatten()
     }
+}
+
+/// What to steer for a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Inbound {
+    pub(crate) ports: BTreeSet<u16>,
+    /// Why those are not what it asks for.
+    pub(crate) problem: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -103,10 +126,39 @@ pub(crate) struct Metadata {
 #[serde(default)]
 struct Annotations {
     #[serde(rename = "weir/inbound-ports")]
-    inbound_ports: String,
+    inbound_ports: Option<Listed>,
     /// Any pod could claim a `config.hash`, but a kubelet never runs one that has this.
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<String>,
+}
+
+/// The ports of an annotation, or what is wrong with it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "String")]
+struct Listed(Result<BTreeSet<u16>, String>);
+
+impl From<String> for Listed {
+    fn from(list: String) -> Self {
+        let parse = |port: &str| {
+            port.parse().map(NonZeroU16::get).map_err(|_| {
+                let port: String = port.chars().take(MAX_QUOTED).collect();
+                format!(
+                    "`{port}` in its annotation weir/inbound-ports is not a port; list numbers \
+                     from 1 to 65535, as in \"8080,9000\""
+                )
+            })
+        };
+        let listed = list.split(',').map(str::trim).filter(|it| !it.is_empty());
+        Self(
+            match listed.map(parse).collect::<Result<BTreeSet<_>, _>>() {
+                Ok(ports) if ports.len() > MAX_PORTS => Err(format!(
+                    "its annotation weir/inbound-ports has {} ports; list at most {MAX_PORTS}",
+                    ports.len()
+                )),
+                parsed => parsed,
+            },
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -136,7 +188,16 @@ struct Container {
     name: String,
     #[serde(rename = "containerID")]
     id: String,
+    state: State,
 }
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct State {
+    running: Option<IgnoredAny>,
+}
+
+/// The kernel's maps hold 8192 for the whole node, so that each of 256 pods can have this many.
+const MAX_PORTS: usize = 32;
 
 /// An annotation may have 256 KiB.
 const MAX_QUOTED: usize = 32;
@@ -152,13 +213,58 @@ mod tests {
         from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
     }
 
+    fn inbound(list: &str, spec: Value) -> (Vec<u16>, String) {
+        let pod = pod(json!({"weir/inbound-ports": list}), spec);
+        let Inbound { ports, problem } = pod.inbound(&[7], Some(&[8].into()));
+        (Vec::from_iter(ports), problem.unwrap_or_default())
+    }
+
     #[test]
     fn inbound_ports_are_numbers_between_commas() {
-        let ports = |list| pod(json!({"weir/inbound-ports": list}), json!({})).inbound(&[7]);
-        assert_eq!(ports(""), Ok([7].into()));
-        assert_eq!(ports(" 9000, 80,80,"), Ok([7, 80, 9000].into()));
+        assert_eq!(inbound("", json!({})), (vec![7], String::new()));
+        assert_eq!(
+            inbound(" 9000, 80,80,", json!({})),
+            (vec![7, 80, 9000], String::new())
+        );
         for bad in ["0", "65536", "http", "80 81", "80-90", "-1"] {
-            assert!(ports(bad).unwrap_err().starts_with(&format!("`{bad}`")));
+            let (ports, problem) = inbound(bad, json!({}));
+            assert!(ports == [7, 8] && problem.starts_with(&format!("`{bad}`")));
+        }
+    }
+
+    #[test]
+    fn no_pod_takes_the_ports_of_the_node_or_the_room_of_others() {
+        let list = |count| {
+            (0..count)
+                .map(|it| format!("{},", 100 + it))
+                .collect::<String>()
+        };
+        assert_eq!(inbound(&list(32), json!({})).0.len(), 33);
+        let (ports, problem) = inbound(&list(33), json!({}));
+        assert!(ports == [7, 8] && problem.ends_with("has 33 ports; list at most 32"));
+        for list in ["", "80", "http"] {
+            let (ports, problem) = inbound(list, json!({"hostNetwork": true}));
+            assert!(ports.is_empty() && problem.contains("hostNetwork"));
+        }
+    }
+
+    #[test]
+    fn sidecars_and_ephemeral_containers_have_names_and_count_as_a_start() {
+        for list in [
+            "initContainerStatuses",
+            "containerStatuses",
+            "ephemeralContainerStatuses",
+        ] {
+            let with = |container| {
+                let status = json!({"phase": "Pending", list: [container]});
+                from_value::<Pod>(json!({"metadata": {}, "status": status})).unwrap()
+            };
+            let waiting = with(json!({"name": "a", "state": {"waiting": {}}}));
+            assert!(!waiting.has_started() && !waiting.has_running_container());
+            let running =
+                with(json!({"name": "a", "containerID": "cri-o://1", "state": {"running": {}}}));
+            assert!(running.has_started() && running.has_running_container());
+            assert_eq!(running.containers(), [("1".into(), "a".into())].into());
         }
     }
 

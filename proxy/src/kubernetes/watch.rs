@@ -2,7 +2,7 @@
 //!
 //! kube's `watcher` does not say when an outage is over, and it keeps each pod's whole metadata.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error as _;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
@@ -16,6 +16,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::body;
 use super::pod::{Metadata, Pod};
 use crate::error::{Error, HELP};
 use crate::output::Service;
@@ -45,6 +46,14 @@ enum Change {
     Listed(Vec<Pod>),
     Applied(Pod),
     Departed(Pod),
+    /// The pod with this uid was deleted while there was no watch.
+    Vanished(String),
+}
+
+#[derive(Deserialize)]
+struct List {
+    metadata: Metadata,
+    items: Vec<Pod>,
 }
 
 impl Watch {
@@ -80,6 +89,12 @@ impl Watch {
                     self.pods.remove(&pod.metadata.uid);
                     departed.push(pod);
                 }
+                Change::Vanished(uid) => {
+                    if let Some(mut pod) = self.pods.remove(&uid) {
+                        pod.terminate();
+                        departed.push(pod);
+                    }
+                }
             }
             waiting = self.changes.try_recv().ok();
         }
@@ -99,6 +114,8 @@ struct Follower {
     query: Query,
     changes: UnboundedSender<Result<Change, Error>>,
     has_listed: bool,
+    /// The uids of the pods that are selected.
+    known: BTreeSet<String>,
     /// The advice that was last given in this outage, if there is one.
     outage: Option<&'static str>,
     pause: Duration,
@@ -122,6 +139,7 @@ impl Follower {
             query,
             changes,
             has_listed: false,
+            known: BTreeSet::new(),
             outage: None,
             pause: SHORTEST_PAUSE,
         })
@@ -153,17 +171,12 @@ impl Follower {
     }
 
     async fn list_and_watch(&mut self) -> kube::Result<std::convert::Infallible> {
-        #[derive(Deserialize)]
-        struct List {
-            metadata: Metadata,
-            items: Vec<Pod>,
+        let list = self.list(&self.query.labels).await?;
+        let listed = BTreeSet::from_iter(list.items.iter().map(|it| it.metadata.uid.clone()));
+        for uid in self.deleted_among(&self.known - &listed).await? {
+            self.send(Change::Vanished(uid));
         }
-
-        let wanted = ListParams::default().fields(&self.fields());
-        let request = Request::new(PODS).list(&wanted.labels(&self.query.labels));
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        let list: List = within(PATIENCE, self.client.request(request)).await?;
-        self.has_listed = true;
+        (self.known, self.has_listed) = (listed, true);
         self.send(Change::Listed(list.items));
 
         let mut version = list.metadata.resource_version;
@@ -174,6 +187,25 @@ impl Follower {
             // Something on the way may end each watch at once.
             sleep_until(start + SHORTEST_PAUSE).await;
         }
+    }
+
+    /// A pod that is `missing` from a list has lost its label, or else it has been deleted, and its
+    /// processes may still run. Only a list of all the node's pods tells which.
+    async fn deleted_among(&self, mut missing: BTreeSet<String>) -> kube::Result<BTreeSet<String>> {
+        if !missing.is_empty() {
+            let all = self.list("").await?.items;
+            for pod in all.iter().filter(|pod| !pod.is_terminating()) {
+                missing.remove(&pod.metadata.uid);
+            }
+        }
+        Ok(missing)
+    }
+
+    async fn list(&self, labels: &str) -> kube::Result<List> {
+        let wanted = ListParams::default().fields(&self.fields()).labels(labels);
+        let request = Request::new(PODS).list(&wanted);
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        within(PATIENCE, body::fetch(&self.client, request)).await
     }
 
     /// Follows changes from `version` on, until the server ends the watch.
@@ -191,10 +223,12 @@ impl Follower {
             match event {
                 WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
                     version.clone_from(&pod.metadata.resource_version);
+                    self.known.insert(pod.metadata.uid.clone());
                     self.send(Change::Applied(pod));
                 }
                 WatchEvent::Deleted(pod) => {
                     version.clone_from(&pod.metadata.resource_version);
+                    self.known.remove(&pod.metadata.uid);
                     self.send(Change::Departed(pod));
                 }
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,

@@ -2,6 +2,7 @@
 
 mod crash;
 mod deploy;
+mod misses;
 mod pods;
 mod upgrade;
 mod wait;

@@ -1,13 +1,14 @@
-//! `weir wait`, in real containers below a pod's cgroup, and what is said of those that do not wait.
+//! `weir wait`, in real containers below a pod's cgroup.
 
 use std::fs::{self, Permissions};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Output;
 
-use nix::sys::signal::Signal;
-use serde_json::{Value, json};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
 use tempfile::TempDir;
 use weir_tests::{
     Agent, Cgroup, Container, Namespace, Network, PATIENCE, Pki, Scene, Weir, is_proxied, succeed,
@@ -54,7 +55,6 @@ fn a_pod_that_waits_is_captured_both_ways_in_each_sandbox_that_it_gets() {
 #[test]
 fn a_pod_has_a_listener_only_where_it_has_a_process() {
     let (pod, host, network) = (Pod::create(), Namespace::create(), Network::create());
-    let listens = |at: &Namespace| !succeed(at.command("ss").arg("-Hltn")).is_empty();
     let _weir = Weir::run(&host, &["--cgroup", pod.cgroup.as_str()]);
     assert!(!listens(&host));
 
@@ -65,6 +65,56 @@ fn a_pod_has_a_listener_only_where_it_has_a_process() {
     wait_until("Weir listens only in the sandbox", || {
         listens(&network.client) && !listens(&host)
     });
+}
+
+#[test]
+fn a_sandbox_with_no_process_of_its_own_stays_covered_between_containers() {
+    let (pod, host, network) = (Pod::create(), Namespace::create(), Network::create());
+    let (clock, elsewhere) = (Cgroup::create(), Namespace::create());
+    let targets = ["--cgroup", pod.cgroup.as_str(), "--cgroup", clock.as_str()];
+    let weir = Weir::run(&host, &targets);
+    let init = pod.start(&network, "weir wait; echo $? >$OUT/waited");
+    assert_eq!(pod.output("waited"), "0\n");
+    drop(init);
+    // By then any other listener would have closed.
+    for _ in 0..2 {
+        let process = Agent::start(&clock, &elsewhere);
+        wait_until("Weir listens", || listens(&elsewhere));
+        drop(process);
+        wait_until("Weir lets go", || !listens(&elsewhere));
+    }
+
+    weir.freeze();
+    let server = network.server.listen(Network::SERVER_V4);
+    let app = Agent::start(&pod.cgroup, &network.client);
+    let client = app.connect(server.local_addr().unwrap()).unwrap();
+    weir.signal(Signal::SIGCONT);
+    assert!(is_proxied(&client, &server.accept().unwrap().0));
+
+    drop(app);
+    let _next = Agent::start(&pod.cgroup, &elsewhere);
+    wait_until("Weir has moved to the next sandbox", || {
+        listens(&elsewhere) && !listens(&network.client)
+    });
+}
+
+#[test]
+fn as_a_containers_first_process_it_ends_when_its_pod_is_deleted() {
+    let (cgroup, namespace) = (Cgroup::create(), Namespace::create());
+    let server = namespace.run(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, 82)).unwrap());
+    let mut unshare = cgroup.command(&namespace, "unshare");
+    unshare.args(["--pid", "--fork"]).arg(Weir::binary());
+    let mut parent = unshare.arg("wait").spawn().unwrap();
+    server.set_nonblocking(true).unwrap();
+    wait_until("it asks", || server.accept().is_ok());
+    let processes = fs::read_to_string(cgroup.path().join("cgroup.procs")).unwrap();
+    let waiter = processes.lines().find(|it| *it != parent.id().to_string());
+    kill(
+        Pid::from_raw(waiter.unwrap().parse().unwrap()),
+        Signal::SIGTERM,
+    )
+    .unwrap();
+    assert_eq!(parent.wait().unwrap().code(), Some(143));
 }
 
 #[test]
@@ -179,29 +229,6 @@ fn a_bad_timeout_or_bundle_is_explained() {
     }
 }
 
-#[test]
-fn every_connection_that_slips_through_is_counted_while_weir_runs_and_when_it_stops() {
-    let scene = Scene::create();
-    let mut weir = scene.weir(&[]);
-    let slip = |weir: &Weir| {
-        let network = Network::create();
-        let listener = network.server.listen(Network::SERVER_V4);
-        weir.freeze();
-        let agent = Agent::start(&scene.cgroup, &network.client);
-        for _ in 0..25 {
-            agent.connect(listener.local_addr().unwrap()).unwrap();
-        }
-        let question = agent.connect(ADDRESS.parse().unwrap());
-        assert_eq!(question.unwrap_err().kind(), ErrorKind::ConnectionRefused);
-        weir.signal(Signal::SIGCONT);
-    };
-    slip(&weir);
-    wait_until("all are reported", || missed(&weir) >= 25);
-    slip(&weir);
-    assert!(weir.stop().success());
-    assert_eq!(missed(&weir), 50, "{:?}", weir.log());
-}
-
 /// A pod's cgroup, and a volume that its containers have at `$OUT`.
 struct Pod {
     cgroup: Cgroup,
@@ -273,18 +300,12 @@ impl Pod {
     }
 }
 
-fn count(weir: &Weir, kind: &str) -> usize {
-    weir.log().iter().filter(|it| it["type"] == kind).count()
+pub(super) fn listens(namespace: &Namespace) -> bool {
+    !succeed(namespace.command("ss").arg("-Hltn")).is_empty()
 }
 
-/// How many connections the `uncovered` events tell of.
-fn missed(weir: &Weir) -> u64 {
-    let told = |event: &Value| match event["reason"].as_str().unwrap() {
-        reason if reason.contains(" unseen: ") => 1,
-        reason => reason.split_once(" more ").unwrap().0.parse().unwrap(),
-    };
-    let log = weir.log();
-    (log.iter().filter(|it| it["type"] == "uncovered").map(told)).sum()
+fn count(weir: &Weir, kind: &str) -> usize {
+    weir.log().iter().filter(|it| it["type"] == kind).count()
 }
 
 #[track_caller]
@@ -294,4 +315,4 @@ fn assert_fails(output: &Output, status: i32, problem: &str) {
     assert_eq!(output.status.code(), Some(status));
 }
 
-const ADDRESS: &str = "127.87.69.73:82";
+pub(super) const ADDRESS: &str = "127.87.69.73:82";

@@ -43,24 +43,6 @@ impl Attachment {
         }
     }
 
-    /// Lets callers go direct. Call it just before redirecting stops.
-    pub(in crate::capture) fn unpin_inbound(&self) {
-        self.sites.stop_steering();
-        if let Some(set) = &mut *self.pinned.borrow_mut() {
-            // A link that stays pinned guards none of these ports any more.
-            let _ = set.hold_inbound(&[]);
-        }
-    }
-
-    /// Leaves any pins to the workload's next attach.
-    pub(in crate::capture) fn abandon_pins(&self) {
-        if let Some(Err(error)) = self.pinned.take().map(Set::abandon) {
-            self.uncovered(&format!(
-                "its connections stay refused: cannot rename its pins: {error}"
-            ));
-        }
-    }
-
     pub(super) fn pin_links(&self) -> Result<(), String> {
         let (redirectors, quic) = (self.redirectors.borrow(), self.quic.borrow());
         match &mut *self.pinned.borrow_mut() {

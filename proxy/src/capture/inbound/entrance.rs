@@ -89,6 +89,7 @@ impl Entrance {
 
     /// Starts steering the member's ports.
     pub(super) fn admit(&self, member: &Arc<Member>) -> io::Result<()> {
+        loopback::ensure_apart(&self.listeners, &member.ports)?;
         self.members.borrow_mut().push(Arc::clone(member));
         self.survey()?;
         for &port in &member.ports {

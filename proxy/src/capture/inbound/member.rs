@@ -24,20 +24,24 @@ pub(in crate::capture) struct Member {
     pub(super) cgroup: u64,
     path: PathBuf,
     /// The inodes of the sockets by which Weir carries the workload's own calls to one of `ports`.
-    proxies: Mutex<HashSet<u32>>,
+    proxies: Arc<Mutex<HashSet<u32>>>,
 }
 
 impl Member {
-    /// `None` if the target has no inbound port.
-    pub(in crate::capture) fn of(target: &Target) -> Option<Arc<Self>> {
-        (!target.inbound.is_empty()).then(|| {
+    /// `None` if there are no `ports`. The `former` is the same target with other ports.
+    pub(in crate::capture) fn of(
+        target: &Target,
+        ports: &BTreeSet<u16>,
+        former: Option<&Self>,
+    ) -> Option<Arc<Self>> {
+        (!ports.is_empty()).then(|| {
             Arc::new(Self {
-                ports: target.inbound.clone(),
+                ports: ports.clone(),
                 stays_guarded: AtomicBool::new(false),
                 workload: Arc::clone(&target.workload),
                 cgroup: target.cgroup.id,
                 path: target.cgroup.path.clone(),
-                proxies: Mutex::default(),
+                proxies: former.map(|it| Arc::clone(&it.proxies)).unwrap_or_default(),
             })
         })
     }

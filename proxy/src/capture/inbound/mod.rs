@@ -14,6 +14,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use entrance::Entrance;
 pub(super) use member::{Adoption, Member};
@@ -69,6 +70,15 @@ impl Steering {
         Ok(steering)
     }
 
+    pub(super) fn is_for(&self, member: &Arc<Member>) -> bool {
+        Arc::ptr_eq(&self.member, member)
+    }
+
+    /// Has callers refused once it stops, where the ports are guarded.
+    pub(super) fn keep_guarded(&self) {
+        self.member.stays_guarded.store(true, Ordering::Relaxed);
+    }
+
     /// Lets new callers go direct. Those that are steered already are still accepted.
     pub(super) fn stop(&self) {
         self.running.entrance.dismiss(&self.member);
@@ -80,8 +90,9 @@ impl Steering {
         (entrance.cookie, Rc::clone(&entrance.link))
     }
 
-    /// Hands over what waits to be accepted.
-    pub(super) fn accept_waiting(&self) {
+    /// Stops, and hands over what waits to be accepted.
+    pub(super) fn close(self) {
+        self.stop();
         self.running.entrance.accept_waiting();
     }
 }

@@ -84,19 +84,6 @@ impl Set {
         Ok(())
     }
 
-    /// Makes it a leftover, as if its Weir had died.
-    pub(in crate::capture) fn abandon(self) -> io::Result<()> {
-        // No map has the id 0.
-        fs::rename(
-            self.name.path(),
-            Name {
-                run: 0,
-                ..self.name
-            }
-            .path(),
-        )
-    }
-
     /// A namespace's link is only unpinned, since other workloads may need it.
     pub(in crate::capture) fn remove(self) -> io::Result<()> {
         remove(self.name, |_| true)

@@ -27,14 +27,17 @@ fn only_the_selected_pods_of_this_node_are_asked_for() {
 #[test]
 fn a_list_after_an_expired_watch_finds_what_was_missed() {
     let node = Node::create();
-    let [stays, goes, comes] = ["stays", "goes", "comes"].map(|name| node.start(name));
-    node.api.apply(&pod("stays"));
-    node.api.apply(&pod("goes"));
+    let [stays, goes, deleted] = ["stays", "goes", "deleted"].map(|name| {
+        node.api.apply(&pod(name));
+        node.start(name)
+    });
+    let comes = node.start("comes");
     let weir = node.weir(&[]);
     assert!(stays.is_captured() && goes.is_captured() && !comes.is_captured());
 
     node.api.expire(|state| {
-        state.pods.remove("goes");
+        state.unlabelled.extend(state.pods.remove("goes"));
+        state.pods.remove("deleted");
         state.pods.insert("comes".into(), pod("comes"));
     });
     said(&weir, "attached", "comes", "");
@@ -42,6 +45,33 @@ fn a_list_after_an_expired_watch_finds_what_was_missed() {
     assert!(stays.is_captured() && !goes.is_captured() && comes.is_captured());
     assert_eq!(count(&weir, "attached", "stays", ""), 1);
     assert!(!weir.diagnostics().contains("cannot watch"));
+
+    assert!(deleted.is_captured());
+    deleted.cgroup.kill();
+    said(&weir, "detached", "deleted", "its pod was deleted");
+}
+
+#[test]
+fn a_list_of_large_pods_is_never_held_whole() {
+    let node = Node::create();
+    let _cgroups = ["first", "last"].map(|it| node.cgroup(&format!("kubepods/pod{it}-uid")));
+    node.api.apply(&pod("first"));
+    let weir = node.weir(&[]);
+    let peak = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", weir.pid())).unwrap();
+        let mut words = status.split_once("VmHWM:").unwrap().1.split_whitespace();
+        words.next().unwrap().parse::<usize>().unwrap() << 10
+    };
+    let (before, pods, size) = (peak(), 64, 256 << 10);
+    node.api.expire(|state| {
+        for name in (1..pods).map(|it| it.to_string()).chain(["last".into()]) {
+            let mut pod = pod(&name);
+            pod["metadata"]["annotations"] = json!({"padding": "x".repeat(size)});
+            state.pods.insert(name, pod);
+        }
+    });
+    said(&weir, "attached", "last", "");
+    assert!(peak() < before + pods * size / 2, "{before} to {}", peak());
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! Pods under `--fail-closed`.
 
 use std::io::ErrorKind;
+use std::net::TcpStream;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 use weir_tests::{Bpffs, Network, Weir, succeed, wait_until};
 
-use super::node::{Node, Running, pod};
+use super::node::{Node, Running, count, pod};
+use super::ports::{annotated, inbound, is_steered, serve};
 
 #[test]
 fn after_a_crash_a_pod_is_captured_again_or_released_as_its_label_says() {
@@ -32,6 +34,7 @@ fn after_a_crash_a_pod_is_captured_again_or_released_as_its_label_says() {
     let weir = start(&node, &bpffs);
     weir.diagnostic("shop/unlabelled was pinned and is no longer selected");
     assert!(kept.is_captured() && !unlabelled.is_captured());
+    assert_eq!(count(&weir, "uncovered", "kept", ""), 0);
     assert_eq!(bpffs.sets(&node.host).len(), 1);
 
     node.api.remove(&pod("kept"));
@@ -41,32 +44,29 @@ fn after_a_crash_a_pod_is_captured_again_or_released_as_its_label_says() {
 }
 
 #[test]
-fn a_pod_never_goes_direct_while_its_inbound_ports_change() {
+fn the_ports_that_are_refused_after_a_stop_are_the_pods_latest() {
     let (node, bpffs) = node();
-    let (running, mut pod) = (node.start("agent"), pod("agent"));
-    node.api.apply(&pod);
+    let running = node.start("agent");
+    let [former, latest] = [8080, 9000].map(|port| serve(&running, port));
+    node.api.apply(&annotated("8080"));
     let mut weir = start(&node, &bpffs);
-    let server = running.network.server.listen(Network::SERVER_V4);
-    server.set_nonblocking(true).unwrap();
-    for (round, ports) in [(2, "8080"), (3, "9000")] {
-        pod["metadata"]["annotations"] = json!({"weir/inbound-ports": ports});
-        node.api.apply(&pod);
-        wait_until("it is attached anew", || {
-            // A connection that is redirected comes from loopback.
-            if let Ok(client) = running.agent.connect(server.local_addr().unwrap()) {
-                assert!(client.local_addr().unwrap().ip().is_loopback());
-            }
-            while server.accept().is_ok() {}
-            weir.log()
-                .iter()
-                .filter(|it| it["type"] == "attached")
-                .count()
-                == round
+    for (list, ports) in [
+        ("", json!([])),
+        ("8080", json!([8080])),
+        ("9000", json!([9000])),
+    ] {
+        node.api.apply(&annotated(list));
+        wait_until("the ports have changed", || {
+            assert!(running.is_captured());
+            inbound(&weir) == ports
         });
     }
     weir.stop();
     assert_eq!(bpffs.sets(&node.host).len(), 1);
-    assert!(is_refused(&running));
+    assert!(is_refused(&running) && !is_steered(&running, &former));
+    let call = || TcpStream::connect(latest.local_addr().unwrap());
+    let refusal = running.network.server.run(call).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
 }
 
 fn node() -> (Node, Bpffs) {

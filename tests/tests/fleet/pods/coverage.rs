@@ -1,11 +1,9 @@
 //! Which pods are attached, and when.
 
-use std::net::TcpStream;
-
 use serde_json::json;
-use weir_tests::{Agent, Network, Weir, assert_connected, is_proxied, wait_until};
+use weir_tests::{Agent, Weir, is_proxied, wait_until};
 
-use super::node::{Node, Running, count, pod, said};
+use super::node::{Node, catch_up, count, pod, said};
 
 #[test]
 fn a_pod_is_attached_in_any_layout_whichever_of_it_and_its_cgroup_comes_first() {
@@ -114,31 +112,23 @@ fn a_new_sandbox_and_a_new_cgroup_are_covered() {
 }
 
 #[test]
-fn inbound_ports_follow_the_annotation() {
+fn a_pod_that_is_made_again_under_its_name_is_another_workload() {
     let node = Node::create();
-    let running = node.start("agent");
-    let annotate = |ports: &str| {
-        let mut pod = pod("agent");
-        pod["metadata"]["annotations"] = json!({"weir/inbound-ports": ports});
-        node.api.apply(&pod);
-    };
-    let apps = [(); 2].map(|()| running.network.client.listen(Network::CLIENT_V4));
-    let ports = apps.each_ref().map(|it| it.local_addr().unwrap().port());
-    let steered = || apps.each_ref().map(|app| is_steered(&running, app));
-
-    annotate("http");
+    let (old, new) = (node.start("agent"), node.start("again"));
+    let (mut first, mut second) = (pod("agent"), pod("agent"));
+    node.api.apply(&first);
     let weir = node.weir(&[]);
-    said(&weir, "uncovered", "agent", "`http` in its annotation");
-    assert!(running.is_captured());
-    for (round, expected) in [[true, false], [false, true]].into_iter().enumerate() {
-        annotate(&ports[round].to_string());
-        weir.events("attached", round + 2);
-        assert_eq!(steered(), expected);
-        assert!(running.is_captured());
-    }
-    annotate("0");
-    said(&weir, "uncovered", "agent", "`0` in its annotation");
-    assert_eq!(steered(), [false, true]);
+    first["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+    second["metadata"]["uid"] = json!("again-uid");
+    node.api.remove(&first);
+    node.api.apply(&second);
+    let attached = weir.events("attached", 2);
+    assert_ne!(attached[0]["workload"], attached[1]["workload"]);
+    assert!(old.is_captured() && new.is_captured());
+
+    drop(old);
+    assert_eq!(weir.event("detached")["workload"], attached[0]["workload"]);
+    assert!(new.is_captured());
 }
 
 #[test]
@@ -156,18 +146,26 @@ fn c8_pods_that_cannot_be_covered_are_reported_once() {
     pods.iter().for_each(|pod| node.api.apply(pod));
     let weir = Weir::spawn(&mut node.complete(own.command(&node.host, "unshare")));
     weir.event("ready");
+    // Its cgroup comes after the report.
+    let mut late = pods[2].clone();
+    (late["metadata"]["name"], late["metadata"]["uid"]) = (json!("late"), json!("late-uid"));
+    node.api.apply(&late);
+    said(&weir, "uncovered", "late", "");
+    let _late = node.start("late");
     catch_up(&node, &weir, "later");
 
     for (name, reason, attached) in [
         ("gvisor", "runtime class, gvisor", 0),
         ("host", "hostNetwork", 1),
         ("sibling", "Weir's own", 0),
+        ("late", "Weir's own", 0),
         ("weir", "Weir's own", 0),
     ] {
         assert_eq!(count(&weir, "uncovered", name, reason), 1, "{name}");
         assert_eq!(count(&weir, "attached", name, ""), attached, "{name}");
     }
     assert!(on_host.is_captured() && !sibling.is_captured());
+    assert!(!on_host.is_told_yes());
 }
 
 #[test]
@@ -184,21 +182,4 @@ fn a_pod_that_fails_stops_no_other_and_is_tried_again() {
     rival.stop();
     said(&weir, "attached", "contested", "");
     assert!(contested.is_captured());
-}
-
-/// Returns once Weir has acted on all that the API server has said.
-fn catch_up(node: &Node, weir: &Weir, marker: &str) {
-    let cgroup = node.cgroup(&format!("kubepods/pod{marker}-uid"));
-    node.api.apply(&pod(marker));
-    said(weir, "attached", marker, "");
-    drop(cgroup);
-    said(weir, "detached", marker, "");
-}
-
-fn is_steered(running: &Running, app: &std::net::TcpListener) -> bool {
-    let address = app.local_addr().unwrap();
-    let caller = (running.network.server).run(|| TcpStream::connect(address).unwrap());
-    let served = app.accept().unwrap().0;
-    assert_connected(&caller, &served);
-    is_proxied(&caller, &served)
 }

@@ -3,7 +3,9 @@
 mod api;
 mod closed;
 mod coverage;
+mod gaps;
 mod names;
 mod node;
+mod ports;
 mod server;
 mod upgrade;

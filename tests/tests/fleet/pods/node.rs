@@ -1,6 +1,7 @@
 //! A node: a scripted API server, and a cgroup of the test's own below which pods get theirs.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
@@ -103,6 +104,16 @@ impl Running {
         assert_connected(&client, &server);
         is_proxied(&client, &server)
     }
+
+    /// Asks what `weir wait` asks.
+    #[track_caller]
+    pub(super) fn is_told_yes(&self) -> bool {
+        let (address, mut answer) = ("127.87.69.73:82".parse().unwrap(), String::new());
+        let mut client = self.agent.connect(address).unwrap();
+        client.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        client.read_to_string(&mut answer).unwrap();
+        answer.ends_with("\ncovered\n")
+    }
 }
 
 pub(super) fn pod(name: &str) -> Value {
@@ -117,6 +128,15 @@ pub(super) fn pod(name: &str) -> Value {
 #[track_caller]
 pub(super) fn said(weir: &Weir, kind: &str, name: &str, text: &str) -> Value {
     weir.event_where(kind, |event| is_about(event, name, text))
+}
+
+/// Returns once Weir has acted on all that the API server has said.
+pub(super) fn catch_up(node: &Node, weir: &Weir, marker: &str) {
+    let cgroup = node.cgroup(&format!("kubepods/pod{marker}-uid"));
+    node.api.apply(&pod(marker));
+    said(weir, "attached", marker, "");
+    drop(cgroup);
+    said(weir, "detached", marker, "");
 }
 
 /// How many such events there have been.

@@ -18,6 +18,8 @@ pub(super) struct ApiServer {
 pub(super) struct State {
     /// By name. Changing them here tells no watch.
     pub(super) pods: BTreeMap<String, Value>,
+    /// The node's other pods, which only a list with no selector has.
+    pub(super) unlabelled: Vec<Value>,
     /// The status of every answer. 0 closes each connection instead.
     pub(super) failure: Option<u16>,
     /// The target of each request so far.
@@ -109,7 +111,10 @@ fn serve(mut client: &TcpStream, (state, changed): &(Mutex<State>, Condvar)) -> 
     }
     if !target.contains("watch=true") {
         let metadata = json!({"resourceVersion": state.events.len().to_string()});
-        let items = Vec::from_iter(state.pods.values());
+        let mut items = Vec::from_iter(state.pods.values());
+        if target.split('&').any(|it| it == "labelSelector=") {
+            items.extend(&state.unlabelled);
+        }
         return write!(client, "{}", json!({"metadata": metadata, "items": items}));
     }
     let mut parameters = target.split('&');

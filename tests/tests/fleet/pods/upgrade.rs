@@ -15,6 +15,7 @@ fn the_old_weir_stays_idle_and_healthy_until_it_is_signalled() {
     let new = node.weir(&[&state]);
     said(&old, "detached", "first", "has taken over");
     assert!(first.is_captured());
+    assert_eq!(count(&new, "uncovered", "first", ""), 0);
     new.event("connection");
 
     old.diagnostic("idle until a signal comes");
