@@ -4,9 +4,11 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
+
+use crate::sync::lock;
 
 /// Keeps an address on the list until it is dropped.
 pub(crate) struct Listening(SocketAddr);
@@ -51,5 +53,5 @@ pub(crate) fn is_this_machine(address: IpAddr) -> bool {
 
 fn list() -> MutexGuard<'static, Vec<SocketAddr>> {
     static LIST: Mutex<Vec<SocketAddr>> = Mutex::new(Vec::new());
-    LIST.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&LIST)
 }

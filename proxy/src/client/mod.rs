@@ -8,7 +8,7 @@ pub(crate) mod tests;
 
 use std::error::Error;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -28,6 +28,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::net::{Post, Reply};
+use crate::sync::lock;
 
 /// Posts to one URL in HTTP/1, follows no redirect, and uses no proxy. The caller bounds the time
 /// that a call takes, and how many there are at once.
@@ -103,7 +104,7 @@ impl Client {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Http1, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle)
     }
 }
 

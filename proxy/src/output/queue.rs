@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::budget::is_fair;
 use crate::session::Event;
+use crate::sync::lock;
 
 pub(super) struct Queue {
     state: Mutex<State>,
@@ -111,7 +112,7 @@ impl Queue {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

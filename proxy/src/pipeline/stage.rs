@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::task::JoinSet;
 
 use super::{Bodies, Exchange, Message, Needs, Plugin, Request, Response, Verdict};
 use crate::session::End;
+use crate::sync::lock;
 
 /// The plugins that run, in order.
 pub(crate) struct Pipeline {
@@ -110,9 +111,7 @@ impl Pipeline {
     }
 
     pub(super) fn lingering(&self) -> MutexGuard<'_, JoinSet<()>> {
-        self.lingering
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.lingering)
     }
 
     /// The name, the mode and the needs of each plugin that runs.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use http::HeaderName;
@@ -10,6 +10,7 @@ use http::HeaderName;
 use super::book::Book;
 use super::store::Store;
 use super::{Events, Retired, SessionSettings, Workload};
+use crate::sync::lock;
 
 /// The sessions of all workloads.
 pub(crate) struct Sessions {
@@ -148,10 +149,6 @@ impl Ledger {
 /// By the runtime's clock, which tests can move.
 fn now() -> Instant {
     tokio::time::Instant::now().into_std()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 const SWEEP: Duration = Duration::from_secs(1);

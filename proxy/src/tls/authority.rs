@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
@@ -14,6 +14,7 @@ use super::issuer::Issuer;
 use super::{mint, provider, store};
 use crate::config::CaFiles;
 use crate::error::Error;
+use crate::sync::lock;
 
 /// The CA, and the leaves that it has signed lately.
 pub(crate) struct Authority {
@@ -103,7 +104,7 @@ impl Authority {
     }
 
     fn leaves(&self) -> MutexGuard<'_, HashMap<ServerName<'static>, Leaf>> {
-        self.leaves.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.leaves)
     }
 }
 

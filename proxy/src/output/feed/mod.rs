@@ -9,7 +9,7 @@ mod subscriber;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ring::Ring;
@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 use super::filter::Filter;
 use crate::error::Error;
 use crate::limits::{Limits, Timeouts};
+use crate::sync::lock;
 
 /// The latest events, and what their subscribers share.
 pub(crate) struct Feed {
@@ -164,10 +165,6 @@ impl Policy {
             stall: timeouts.stall,
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Each may hold `limits.pending_bytes`.

@@ -12,9 +12,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::outbox::Outbox;
 use super::ring::Batch;
-use super::{Feed, FeedCounts, LastEvent, Policy, lock};
+use super::{Feed, FeedCounts, LastEvent, Policy};
 use crate::output::filter::Filter;
 use crate::output::json::{self, Envelope};
+use crate::sync::lock;
 
 pub(in crate::output) struct Subscriber {
     feed: Arc<Feed>,

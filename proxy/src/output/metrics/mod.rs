@@ -11,7 +11,7 @@ mod server;
 mod tests;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
@@ -23,6 +23,7 @@ pub(crate) use self::server::{Listener, Serving};
 use super::{Exporter, Feed, Log};
 use crate::load::Load;
 use crate::session::{Event, Sink};
+use crate::sync::lock;
 
 /// Counts the events that it is given, and answers for Weir's health.
 pub(crate) struct Metrics {
@@ -114,10 +115,6 @@ impl Sink for Metrics {
             _ => lock(&self.counts).count(event),
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Far longer than a busy thread's turn, and well inside the 10 s that Prometheus gives a scrape.

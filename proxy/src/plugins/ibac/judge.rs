@@ -1,6 +1,6 @@
 //! Gets a verdict on each question, with as few calls as it can and within the timeout.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -10,6 +10,7 @@ use super::chat::{self, Form};
 use super::queue::{Place, Queue};
 use super::{Refusal, Settings};
 use crate::net::{Post, Reply};
+use crate::sync::lock;
 
 pub(super) struct Judge<P> {
     settings: Arc<Settings>,
@@ -105,6 +106,6 @@ impl<P: Post> Judge<P> {
     }
 
     fn answers(&self) -> MutexGuard<'_, Answers> {
-        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.answers)
     }
 }

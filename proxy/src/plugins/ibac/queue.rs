@@ -1,11 +1,12 @@
 //! Bounds the calls that are at the judge and that wait for it, fairly among workloads.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use tokio::sync::Semaphore;
 
 use crate::budget::{Exhausted, Lease, Pool, Share};
+use crate::sync::lock;
 
 pub(super) struct Queue {
     concurrency: usize,
@@ -44,7 +45,7 @@ impl Queue {
     }
 
     fn lane(&self, workload: &str) -> Arc<Lane> {
-        let mut lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lanes = lock(&self.lanes);
         if let Some(lane) = lanes.get(workload).and_then(Weak::upgrade) {
             return lane;
         }

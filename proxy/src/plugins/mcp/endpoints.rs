@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use tokio::sync::mpsc;
 
 use super::identity;
 use crate::pipeline::{Exchange, Request};
 use crate::session::{Mcp, Scalar};
+use crate::sync::lock;
 
 /// The open streams, and the calls that wait for an answer on them.
 #[derive(Default)]
@@ -142,9 +143,7 @@ impl Endpoints {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Workload>> {
-        self.workloads
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.workloads)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What rustls is told for each leg.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::pki_types::ServerName;
@@ -12,6 +12,7 @@ use rustls::{
 };
 
 use super::Session;
+use crate::sync::lock;
 use crate::tls::{Interception, provider};
 
 /// One workload's [`Configs`], made for its first intercepted connection after a start or a reload.
@@ -21,7 +22,7 @@ pub(in crate::relay) struct LatestConfigs(Mutex<Option<(Weak<Interception>, Arc<
 impl LatestConfigs {
     /// A resumed session is not verified again, so none outlives the verifier that passed it.
     pub(super) fn of(&self, interception: &Arc<Interception>) -> Result<Arc<Configs>, Error> {
-        let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = lock(&self.0);
         if let Some((made_for, configs)) = &*latest
             && made_for.as_ptr() == Arc::as_ptr(interception)
         {
