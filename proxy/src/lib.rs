@@ -24,6 +24,7 @@ mod resolve;
 mod runtime;
 mod session;
 mod sse;
+mod state;
 mod sync;
 mod tls;
 mod view;

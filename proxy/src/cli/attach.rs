@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Args};
 use serde::Deserialize;
 
-use super::client::Address;
 use super::options::{Selection, TARGETS};
 use super::proxy::block_on;
 use crate::error::Error;
 use crate::output::Escaped;
 use crate::output::admin::Targets;
+use crate::output::admin::client::Address;
 
 /// Have a running Weir capture more workloads
 ///

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::options::state_directory;
 use crate::config::Config;
 use crate::error::Error;
+use crate::state;
 use crate::tls::Authority;
 
 /// Print the certificate that clients must trust for Weir to see inside their TLS
@@ -22,7 +22,7 @@ pub(super) struct Ca {
     config: Option<PathBuf>,
 
     /// Where Weir keeps its CA
-    #[arg(long, value_name = "DIR", default_value_os_t = state_directory())]
+    #[arg(long, value_name = "DIR", default_value_os_t = state::directory())]
     state_dir: PathBuf,
 }
 

@@ -9,12 +9,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::attach::{change, say};
-use super::client::{Address, encode};
 use super::options::{Selection, TARGETS};
 use super::proxy::block_on;
 use crate::capture::{Host, Leftover, Pins, Selector};
 use crate::error::Error;
 use crate::output::admin::Targets;
+use crate::output::admin::client::{Address, encode};
 
 /// Let go of workloads, whether a running Weir has them or --fail-closed has left them pinned
 ///

@@ -8,12 +8,13 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Args};
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::options::{Selection, TARGETS, state_directory};
+use super::options::{Selection, TARGETS};
 use super::proxy::block_on;
 use super::signals::Signals;
 use crate::capture::doctor::{Examination, Finding};
 use crate::error::Error;
 use crate::output::Escaped;
+use crate::state;
 
 /// Check that Weir can capture on this machine, and say how to fix what fails
 ///
@@ -30,7 +31,7 @@ pub(super) struct Doctor {
     inbound: Vec<NonZeroU16>,
 
     /// The --state-dir of the Weir that is to run, to tell it from another; nothing is written there
-    #[arg(long, value_name = "DIR", default_value_os_t = state_directory())]
+    #[arg(long, value_name = "DIR", default_value_os_t = state::directory())]
     state_dir: PathBuf,
 }
 

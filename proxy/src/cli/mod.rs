@@ -4,7 +4,6 @@ mod attach;
 mod ca;
 mod captor;
 mod check;
-pub(crate) mod client;
 mod cluster;
 mod completions;
 mod detach;

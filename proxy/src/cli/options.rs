@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::explicit::{Reverse, parse_listen};
 use crate::output::Format;
 use crate::output::admin::Targets;
+use crate::state;
 
 #[derive(Args)]
 pub(super) struct Options {
@@ -70,7 +71,7 @@ pub(super) struct Options {
     pub(super) content: bool,
 
     /// Where Weir keeps its admin socket and its CA; WEIR_STATE_DIR sets the default
-    #[arg(long, value_name = "DIR", default_value_os_t = state_directory())]
+    #[arg(long, value_name = "DIR", default_value_os_t = state::directory())]
     pub(super) state_dir: PathBuf,
 
     /// Serve the admin API here, not in --state-dir; with no target, wait for `weir attach`
@@ -124,12 +125,6 @@ impl Selection {
             ..Targets::default()
         })
     }
-}
-
-/// The default of every `--state-dir`.
-pub(super) fn state_directory() -> PathBuf {
-    let chosen = std::env::var_os("WEIR_STATE_DIR").filter(|chosen| !chosen.is_empty());
-    chosen.map_or_else(|| "/var/lib/weir".into(), PathBuf::from)
 }
 
 const LISTENERS: &str = "Listeners, which need no privileges (each repeatable)";

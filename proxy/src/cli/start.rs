@@ -97,7 +97,11 @@ impl Outputs {
         })?;
         let service = Service::start()?;
         let exporter = Exporter::start(&service);
-        let feed = Feed::new(&config.limits, &config.timeouts);
+        let feed = Feed::new(
+            &config.limits,
+            &config.timeouts,
+            crate::capture::unread_by_peer,
+        );
         let metrics = options.metrics.map(|_| {
             Metrics::new(metrics::Outputs {
                 log: log.clone(),

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::client::Address;
 use super::printer;
 use crate::error::Error;
+use crate::output::admin::client::Address;
 use crate::output::{Escaped, Filter, Text, takes_colour};
 use crate::view::{Record, Source, units};
 

@@ -17,10 +17,11 @@ use super::mint;
 use super::pem::PemFile;
 use crate::config::CaFiles;
 use crate::error::Error;
+use crate::state;
 
 /// Reads the CA in `directory`, after making one if there is none.
 pub(super) fn read_or_create(directory: &Path) -> Result<Issuer, Error> {
-    let path = directory.join(FILE);
+    let path = directory.join(state::AUTHORITY);
     let shown = path.display();
     let failed = |verb: &str, error: io::Error| {
         Error::new(format!("cannot {verb} the CA, {shown}: {error}")).help(match error.kind() {
@@ -113,8 +114,5 @@ fn ensure_private(path: &Path, file: &Metadata, directory: &Metadata) -> Result<
     }
     Ok(())
 }
-
-/// The name warns whoever looks for a certificate to hand out.
-const FILE: &str = "ca-key.pem";
 
 const RENEW: &str = "remove it to get a new CA, which clients must then be made to trust";

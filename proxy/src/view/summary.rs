@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 
 use super::lenient::{Lenient, Maybe, object};
 use super::{Identity, Record, Session, Workload};
-use crate::cli::client::{Address, encode};
 use crate::error::Error;
+use crate::output::admin::client::{Address, encode};
 use crate::session::{Totals, Usage};
 
 #[derive(Debug, Default)]

@@ -17,9 +17,9 @@ use clap::Args;
 use grid::Look;
 use origin::Origin;
 
-use super::client::Address;
 use super::printer;
 use crate::error::Error;
+use crate::output::admin::client::Address;
 use crate::output::takes_colour;
 use crate::view::{Record, Summary};
 

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::choice::{Fit, fit};
-use crate::cli::client::Address;
 use crate::cli::printer::warn;
 use crate::error::Error;
 use crate::output::Filter;
+use crate::output::admin::client::Address;
 use crate::view::{Bounds, History, Interest, Page, Record, Session, Source, Summary, units};
 
 pub(super) enum Origin {

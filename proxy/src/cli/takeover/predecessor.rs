@@ -14,9 +14,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 
 use super::{Descriptor, MOST_DESCRIPTORS, Offer, PATIENCE, Ready, line};
 use crate::capture::{Holding, Inheritance};
-use crate::cli::client::Refused;
 use crate::error::Error;
 use crate::output::admin::Socket;
+use crate::output::admin::client::Refused;
 use crate::output::admin::takeover::{Claim, PATH, PROTOCOL};
 use crate::port::Named;
 

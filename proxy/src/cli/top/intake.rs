@@ -7,9 +7,9 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::model::{BOUNDS, Link};
-use crate::cli::client::Address;
 use crate::error::{Error, HELP};
 use crate::output::Filter;
+use crate::output::admin::client::Address;
 use crate::view::{Page, Record, Report, Source, Summary};
 
 pub(super) enum Update {

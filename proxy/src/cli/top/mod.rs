@@ -26,9 +26,9 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use self::app::App;
 use self::model::{Link, Model};
 use self::terminal::Terminal;
-use super::client::Address;
 use super::signals::Signals;
 use crate::error::Error;
+use crate::output::admin::client::Address;
 use crate::output::takes_colour;
 
 /// Show workloads, sessions and calls as they happen, on the whole terminal

@@ -1,5 +1,6 @@
 //! The admin API: HTTP on a Unix socket that only Weir's own user can open.
 
+pub(crate) mod client;
 mod control;
 mod events;
 mod page;

@@ -13,6 +13,7 @@ use nix::sys::stat::{Mode, fchmod};
 use socket2::{Domain, SockAddr, Type};
 
 use crate::error::Error;
+use crate::state;
 
 /// A listening socket. Dropping it removes its file, unless another has taken the name.
 pub(crate) struct Socket {
@@ -25,7 +26,7 @@ pub(crate) struct Socket {
 impl Socket {
     /// Where the socket is when `--admin` does not say.
     pub(crate) fn default_path(state_directory: &Path) -> PathBuf {
-        state_directory.join("admin.sock")
+        state_directory.join(state::ADMIN_SOCKET)
     }
 
     /// Listens at `path`, in place of any socket that a dead Weir has left there. Its directory is

@@ -9,6 +9,8 @@ mod subscriber;
 #[cfg(test)]
 mod tests;
 
+use std::io;
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -30,16 +32,21 @@ pub(crate) struct Feed {
     left: Notify,
     policy: Mutex<Policy>,
     counts: Mutex<FeedCounts>,
+    unread: Unread,
 }
 
+/// Asks the kernel how much a Unix socket holds that its peer has not read.
+type Unread = fn(BorrowedFd<'_>) -> io::Result<usize>;
+
 impl Feed {
-    pub(crate) fn new(limits: &Limits, timeouts: &Timeouts) -> Arc<Self> {
+    pub(crate) fn new(limits: &Limits, timeouts: &Timeouts, unread: Unread) -> Arc<Self> {
         Arc::new(Self {
             ring: Mutex::new(Ring::new(limits.pending_bytes)),
             changed: Notify::new(),
             left: Notify::new(),
             policy: Mutex::new(Policy::new(limits, timeouts)),
             counts: Mutex::default(),
+            unread,
         })
     }
 

@@ -8,9 +8,10 @@ use std::os::fd::AsFd;
 use socket2::Socket;
 use tokio::time::Instant;
 
-use crate::capture::unread_by_peer;
+use super::Unread;
 
 pub(super) struct Outbox {
+    unread: Unread,
     unwritten: VecDeque<u8>,
     written: u64,
     /// Each write that may be unread: its end in the output, and at most what the socket holds for it.
@@ -30,8 +31,9 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(unread: Unread) -> Self {
         Self {
+            unread,
             unwritten: VecDeque::new(),
             written: 0,
             writes: VecDeque::new(),
@@ -72,7 +74,7 @@ impl Outbox {
 
     /// Releases what the reader has taken.
     pub(super) fn settle(&mut self, socket: &Socket, now: Instant) -> io::Result<()> {
-        let held = unread_by_peer(socket.as_fd())?;
+        let held = (self.unread)(socket.as_fd())?;
         if held < self.held || held == 0 {
             self.progress = now;
         }
@@ -104,7 +106,7 @@ impl Outbox {
     /// Notes a write of `count` bytes. If the reader took some meanwhile, it is given too little weight,
     /// which only delays a release.
     fn weigh(&mut self, count: usize, socket: &Socket, now: Instant) -> io::Result<()> {
-        let held = unread_by_peer(socket.as_fd())?;
+        let held = (self.unread)(socket.as_fd())?;
         let weight = held.saturating_sub(self.held).max(count);
         self.writes.push_back((self.written, weight));
         self.weight += weight;

@@ -73,7 +73,7 @@ impl Subscriber {
             true => wanted.min(first),
             false => wanted,
         };
-        let mut outbox = Outbox::new();
+        let mut outbox = Outbox::new(feed.unread);
         outbox.append(HEAD);
         outbox.append(HEARTBEAT);
         let (policy, now) = (*lock(&feed.policy), Instant::now());
@@ -318,7 +318,7 @@ impl Subscriber {
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        self.outbox = Outbox::new();
+        self.outbox = Outbox::new(self.feed.unread);
         self.publish_counts();
         self.feed.leave();
     }

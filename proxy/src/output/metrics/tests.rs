@@ -5,8 +5,7 @@ use tokio::task::spawn_local;
 
 use super::server::answer;
 use super::*;
-use crate::limits::{Limits, Timeouts};
-use crate::output::tests::{call, peers, success, tool_call};
+use crate::output::tests::{call, feed, peers, success, tool_call};
 use crate::output::{Destination, Format, LogOptions};
 use crate::session::{Action, Closed, Inference, Mcp, Protocol, Ruling, Usage};
 
@@ -17,7 +16,7 @@ fn metrics() -> Arc<Metrics> {
     });
     Metrics::new(Outputs {
         log: log.unwrap(),
-        feed: Feed::new(&Limits::default(), &Timeouts::default()),
+        feed: feed(),
         exporter: None,
     })
 }

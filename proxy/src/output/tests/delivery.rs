@@ -119,7 +119,7 @@ fn open(path: &Path) -> Hub {
         destination,
     });
     Hub {
-        feed: crate::output::Feed::new(&Default::default(), &Default::default()),
+        feed: feed(),
         log: log.unwrap(),
         observers: Vec::new(),
     }

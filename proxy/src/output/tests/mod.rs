@@ -5,6 +5,9 @@ mod text_form;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::Feed;
+use crate::capture::unread_by_peer;
+use crate::limits::{Limits, Timeouts};
 use crate::session::{
     Call, Direction, Mcp, Outcome, Peers, Placement, Protocol, Scalar, Shape, Workload,
 };
@@ -12,6 +15,10 @@ use crate::session::{
 /// 2026-09-21T14:13:20.123456Z
 fn time() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_micros(1_790_000_000_123_456)
+}
+
+pub(super) fn feed() -> Arc<Feed> {
+    Feed::new(&Limits::default(), &Timeouts::default(), unread_by_peer)
 }
 
 pub(super) fn peers() -> Peers {

@@ -7,9 +7,9 @@ use tokio::sync::mpsc::Sender;
 
 use super::{Item, MAX_LINE};
 use crate::budget::{Pool, Share};
-use crate::cli::client::Address;
 use crate::error::{Error, HELP};
 use crate::output::Filter;
+use crate::output::admin::client::Address;
 use crate::sse::Splitter;
 use crate::view::Record;
 

@@ -8,9 +8,9 @@ use std::path::Path;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::Record;
-use crate::cli::client::Address;
 use crate::error::Error;
 use crate::output::Filter;
+use crate::output::admin::client::Address;
 
 /// Events in order. The feed's `feed_notice` records, which tell of loss, are among them.
 pub(crate) struct Source {

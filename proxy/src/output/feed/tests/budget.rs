@@ -48,7 +48,11 @@ fn what_has_been_read_is_released_though_the_socket_is_never_empty() {
         pending_events: 50,
         ..Limits::default()
     };
-    let feed = Feed::new(&limits, &Timeouts::default());
+    let feed = Feed::new(
+        &limits,
+        &Timeouts::default(),
+        crate::capture::unread_by_peer,
+    );
     let mut client = Client::new(&feed);
     client.drain();
     // Each is written by itself, and so costs the kernel several times its size.

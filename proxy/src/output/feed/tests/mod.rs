@@ -19,10 +19,7 @@ use super::{Feed, LastEvent, Subscriber};
 use crate::limits::{Limits, Timeouts};
 use crate::output::Filter;
 use crate::output::json::run;
-
-fn feed() -> Arc<Feed> {
-    Feed::new(&Limits::default(), &Timeouts::default())
-}
+use crate::output::tests::feed;
 
 fn filter(query: &[(&str, &str)]) -> Filter {
     let values = |name| query.iter().filter(move |it| it.0 == name).map(|it| it.1);

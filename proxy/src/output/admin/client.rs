@@ -19,17 +19,17 @@ use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::options::state_directory;
+use super::Socket;
 use crate::error::Error;
 use crate::output::Escaped;
-use crate::output::admin::Socket;
+use crate::state;
 
 /// Where a running Weir is.
 #[derive(Args, Clone)]
 pub(crate) struct Address {
     /// The --state-dir of the running Weir
-    #[arg(long, value_name = "DIR", default_value_os_t = state_directory())]
-    pub(super) state_dir: PathBuf,
+    #[arg(long, value_name = "DIR", default_value_os_t = state::directory())]
+    pub(crate) state_dir: PathBuf,
 
     /// The --admin of the running Weir, if it has one
     #[arg(long, value_name = "SOCKET")]
@@ -68,7 +68,7 @@ impl Address {
     }
 
     /// Whether a Weir listens there, or may: the socket can be closed to this user.
-    pub(super) fn is_served(&self) -> bool {
+    pub(crate) fn is_served(&self) -> bool {
         !Socket::connect(&self.path()).is_err_and(|error| is_absent(&error))
     }
 
@@ -143,12 +143,12 @@ pub(crate) fn encode(text: &str) -> impl Display {
 
 /// The body of an answer that is not a success.
 #[derive(Deserialize)]
-pub(super) struct Refused {
+pub(crate) struct Refused {
     error: Reason,
 }
 
 impl Refused {
-    pub(super) fn into_error(self) -> Error {
+    pub(crate) fn into_error(self) -> Error {
         // They may quote names that traffic chose.
         let problem = Error::new(Escaped(&self.error.message).to_string());
         match self.error.help {
