@@ -6,7 +6,8 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use super::pipe::Progress;
-use super::{Next, Refusal, denied};
+use super::refusal::denied;
+use super::{Next, Refusal};
 use crate::pipeline::{Bodies, Denial};
 use crate::relay::backlog::ENOUGH;
 use crate::relay::exchange::{Stop, Transit};

@@ -6,31 +6,30 @@ mod head;
 mod parse;
 mod pipe;
 pub(super) mod proxied;
+mod refusal;
 
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderName, Method, StatusCode, Version};
 use socket2::SockRef;
-use tokio::time::timeout;
 
 use self::drive::{Answer, State};
 use self::parse::{Framing, Request, Response};
 use self::pipe::{Message, Role};
+pub(super) use self::refusal::{Refusal, linger, refuse, reply};
 use super::Settings;
-use super::backlog::ENOUGH;
 use super::exchange::{RequestBody, ResponseBody, Stop, Transit, expects_continue};
 use super::gate::{self, Objection};
 use super::link::{HeadMemory, Legs};
 use super::sniff::{Sniffed, Sniffer};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
-use crate::pipeline::{Head, Notice, Pipeline};
-use crate::session::{Carried, Direction};
+use crate::pipeline::{Head, Pipeline};
+use crate::session::Direction;
 
 /// What becomes of the connection.
 pub(super) enum Next {
@@ -47,15 +46,6 @@ pub(super) enum Next {
     Cut,
     /// It is reset at once.
     Abort,
-}
-
-/// Why Weir answers for itself, and then closes.
-pub(super) enum Refusal {
-    HeadTooLarge,
-    AmbiguousLength,
-    Malformed,
-    Head(Objection),
-    Denied(Box<Notice>),
 }
 
 /// Carries the request whose head is the first `length` bytes of the client's input, and its
@@ -373,71 +363,5 @@ fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
     tokens.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
 }
 
-/// Answers in upstream's place, and closes.
-pub(super) async fn refuse(legs: &Legs, refusal: Refusal) {
-    let Legs { client, link, .. } = legs;
-    let bad = |status, reason: &str| {
-        link.carried_as(Carried::Refused);
-        link.note(reason);
-        reply(
-            status,
-            "text/plain",
-            &format!("refused by Weir: {reason}\n"),
-            false,
-        )
-    };
-    client.queue(&match refusal {
-        Refusal::HeadTooLarge => bad(
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            "the request's head is over limits.headers",
-        ),
-        Refusal::AmbiguousLength => bad(
-            StatusCode::BAD_REQUEST,
-            "the request has conflicting lengths",
-        ),
-        Refusal::Malformed => bad(StatusCode::BAD_REQUEST, "the request is malformed"),
-        Refusal::Head(Objection(status, reason)) => bad(status, reason),
-        Refusal::Denied(notice) => denied(&notice, false),
-    });
-    linger(legs).await;
-}
-
-/// Closes in the orderly way, though the client may still be sending.
-pub(super) async fn linger(legs: &Legs) {
-    let Legs {
-        client, upstream, ..
-    } = legs;
-    upstream.pass_close_notify(client);
-    upstream.close();
-    upstream.send_fin();
-    // Closing on unread input sends a reset, which can overtake the answer.
-    let linger = async {
-        client.flush().await;
-        client.close();
-        client.send_fin();
-        while poll_fn(|cx| client.poll_read(cx, ENOUGH)).await.is_ok() {
-            client.take(usize::MAX);
-        }
-    };
-    let _ = timeout(LINGER, linger).await;
-}
-
-fn denied(notice: &Notice, keep_alive: bool) -> Vec<u8> {
-    reply(notice.status, notice.media_type, &notice.body, keep_alive)
-}
-
-pub(super) fn reply(status: StatusCode, media_type: &str, body: &str, keep_alive: bool) -> Vec<u8> {
-    let close = if keep_alive {
-        ""
-    } else {
-        "Connection: close\r\n"
-    };
-    let length = body.len();
-    format!("HTTP/1.1 {status}\r\nContent-Type: {media_type}\r\nContent-Length: {length}\r\n{close}\r\n{body}").into()
-}
-
 /// The kernel doubles it. That still lets a stream run at 2 MB/s over a round trip of 100 ms.
 const STREAM_RECEIVE_BUFFER: usize = 128 << 10;
-
-/// Long enough for a client to finish sending and read why it was refused.
-const LINGER: Duration = Duration::from_secs(5);
