@@ -55,7 +55,6 @@ fn a_response_takes_its_exchange_to_its_own_session() {
     assert_eq!(counts(&history), [("w1", 1, 0, 0)]);
     history.add(event("response", 1, "talk", json!({})));
     assert_eq!(counts(&history), [("talk", 0, 1, 0)]);
-    assert_eq!(history.workloads().next().unwrap().open, 0);
 }
 
 #[test]

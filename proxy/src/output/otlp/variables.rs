@@ -4,6 +4,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
+
 use crate::error::nearest;
 
 pub(super) struct Variables<'a> {
@@ -111,19 +113,11 @@ pub(super) fn pairs<T>(
         .collect()
 }
 
+/// The crate would pass a bad escape on as it stands, and a collector would get another key than was meant.
 fn decode(text: &str) -> Option<String> {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next()?.as_bytes().to_vec();
-    for part in parts {
-        let (digits, rest) = part.split_at_checked(2)?;
-        bytes.push(
-            u8::from_str_radix(digits, 16)
-                .ok()
-                .filter(|_| !digits.starts_with('+'))?,
-        );
-        bytes.extend_from_slice(rest.as_bytes());
-    }
-    String::from_utf8(bytes).ok()
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    let decoded = percent_decode_str(text).decode_utf8().ok()?;
+    (text.split('%').skip(1).all(is_escape)).then(|| decoded.into_owned())
 }
 
 const FOREVER: Duration = Duration::from_millis(u32::MAX as u64);

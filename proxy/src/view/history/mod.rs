@@ -38,8 +38,6 @@ pub(crate) struct History {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Workload {
     pub(crate) identity: Identity,
-    /// Exchanges in flight.
-    pub(crate) open: usize,
     pub(crate) coverage: Coverage,
     pub(crate) totals: Totals,
     touched: u64,
@@ -195,9 +193,8 @@ impl History {
 
         let is_open = record.kind == "request";
         let workload = self.workload_of(&record);
-        match is_open {
-            true => workload.open += 1,
-            false => count(&mut workload.totals, &record),
+        if !is_open {
+            count(&mut workload.totals, &record);
         }
         // An unnamed turn may yet be renamed to an id that is wanted.
         let is_unnamed = self.is_unnamed(&record);
@@ -330,8 +327,6 @@ impl History {
         self.ended.remove(&name);
         if is_open {
             self.open.remove(&name);
-            let workload = self.workloads.entry((name.0, record.workload.id.clone()));
-            workload.and_modify(|it| it.open = it.open.saturating_sub(1));
         }
         Some(exchange.session)
     }
