@@ -51,4 +51,4 @@ pub(crate) use seat::{Hidden, Seat};
 pub(crate) use settings::SessionSettings;
 pub(crate) use shared::{Ledger, Sessions};
 pub(crate) use strings::{escape, longest_string};
-pub(crate) use totals::{Evicted, Tally, Totals, has_failed};
+pub(crate) use totals::{Evicted, Tally, Totals, has_failed, is_failed_task, is_failure};

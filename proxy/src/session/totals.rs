@@ -1,6 +1,6 @@
 //! What a session, or a workload, has done so far.
 
-use super::{Call, End, Mcp, Outcome, Protocol, Usage};
+use super::{Call, Mcp, Outcome, Protocol, Usage};
 
 /// Counts of the exchanges that have ended.
 #[derive(Clone, Debug, Default)]
@@ -79,21 +79,30 @@ pub(crate) struct Evicted {
 }
 
 pub(crate) fn has_failed(call: &Call, outcome: &Outcome) -> bool {
-    let is_failure = |mcp: &Mcp| mcp.error.is_some() || mcp.is_error == Some(true);
+    let has_error = |mcp: &Mcp| mcp.error.is_some() || mcp.is_error == Some(true);
     let reports_failure = match &call.protocol {
-        Some(Protocol::Mcp(mcp)) => is_failure(mcp) || mcp.batch.iter().any(is_failure),
-        Some(Protocol::A2a(a2a)) => {
-            a2a.error.is_some() || matches!(a2a.state(), Some("failed" | "rejected"))
-        }
+        Some(Protocol::Mcp(mcp)) => has_error(mcp) || mcp.batch.iter().any(has_error),
+        Some(Protocol::A2a(a2a)) => a2a.error.is_some() || a2a.state().is_some_and(is_failed_task),
         Some(Protocol::Inference(inference)) => inference.error.is_some(),
         None => false,
     };
+    is_failure(
+        outcome.end.as_str(),
+        outcome.status.map(u64::from),
+        reports_failure,
+    )
+}
+
+/// Decides which exchanges are errors. It takes an event's words, so that a saved log gets the same answer.
+pub(crate) fn is_failure(end: &str, status: Option<u64>, reports_failure: bool) -> bool {
     // Clients hang up on a stream as a matter of course.
-    let is_cut = !matches!(
-        outcome.end,
-        End::Complete | End::ClientDisconnected | End::Shutdown
-    );
-    reports_failure || is_cut || outcome.status >= Some(400)
+    let is_cut = !matches!(end, "complete" | "client_disconnected" | "shutdown");
+    reports_failure || is_cut || status >= Some(400)
+}
+
+/// Of the state of an A2A task.
+pub(crate) fn is_failed_task(state: &str) -> bool {
+    matches!(state, "failed" | "rejected")
 }
 
 impl Usage {

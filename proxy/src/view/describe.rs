@@ -2,6 +2,7 @@
 
 use super::record::{Content, Failure, Mcp, Record, Verdict};
 use super::units;
+use crate::session::{is_failed_task, is_failure};
 
 /// What a `request`, `message` or `response` comes to. What does not apply is empty.
 #[derive(Debug)]
@@ -58,7 +59,7 @@ pub(crate) enum Style {
 impl Record {
     /// Whether totals count this `response` among their errors.
     pub(crate) fn has_failed(&self) -> bool {
-        self.judge(self.failure()).1 == Style::Bad
+        is_failure(self.end(), self.http.status, self.failure().is_some())
     }
 
     /// Its verdicts, and what plugins could not see.
@@ -107,31 +108,35 @@ impl Record {
 
     /// The worst news comes first: an HTTP 200 says nothing of the call that it carries.
     fn judge(&self, failure: Option<String>) -> (String, Style) {
-        let end = self.end.as_deref().unwrap_or("complete");
-        match (end, self.http.status, failure) {
-            ("denied", ..) => ("denied".to_owned(), Style::Bad),
-            (_, Some(status @ 400..), _) => (format!("HTTP {status}"), Style::Bad),
-            (.., Some(failure)) => (failure, Style::Bad),
-            // Clients hang up on a stream as a matter of course.
-            ("client_disconnected", ..) => ("client left".to_owned(), Style::Warning),
-            ("shutdown", ..) => ("shutdown".to_owned(), Style::Warning),
-            ("complete", Some(status), None) if self.protocol == "http" || status >= 300 => {
+        if self.has_failed() {
+            let news = match (self.end(), self.http.status, failure) {
+                ("denied", ..) => "denied".to_owned(),
+                (_, Some(status @ 400..), _) => format!("HTTP {status}"),
+                (end, _, failure) => failure.unwrap_or_else(|| words(end)),
+            };
+            return (news, Style::Bad);
+        }
+        match (self.end(), self.http.status) {
+            ("complete", Some(status)) if self.protocol == "http" || status >= 300 => {
                 (format!("HTTP {status}"), Style::Good)
             }
             // Under HTTP+SSE the result comes later, on another connection, and may be a failure.
-            ("complete", Some(202), _) => ("accepted".to_owned(), Style::Plain),
-            ("complete", ..) => (self.state().unwrap_or("ok").to_owned(), Style::Good),
-            (end, ..) => (words(end), Style::Bad),
+            ("complete", Some(202)) => ("accepted".to_owned(), Style::Plain),
+            ("complete", _) => (self.state().unwrap_or("ok").to_owned(), Style::Good),
+            ("client_disconnected", _) => ("client left".to_owned(), Style::Warning),
+            (end, _) => (words(end), Style::Warning),
         }
+    }
+
+    fn end(&self) -> &str {
+        self.end.as_deref().unwrap_or("complete")
     }
 
     fn failure(&self) -> Option<String> {
         match (&self.mcp, &self.a2a, &self.inference) {
             (Some(mcp), ..) => mcp.failure(),
-            (_, Some(a2a), _) => a2a.error.as_ref().map(Failure::describe).or_else(|| {
-                let state = a2a.state.clone();
-                state.filter(|state| matches!(state.as_str(), "failed" | "rejected"))
-            }),
+            (_, Some(a2a), _) => (a2a.error.as_ref().map(Failure::describe))
+                .or_else(|| a2a.state.clone().filter(|state| is_failed_task(state))),
             (.., inference) => inference.as_ref()?.error.as_ref().map(Failure::describe),
         }
     }

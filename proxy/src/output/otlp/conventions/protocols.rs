@@ -2,7 +2,7 @@
 
 use super::proto::{self, Span};
 use super::{Fault, messages};
-use crate::session::{A2a, Failure, Inference, Mcp, Protocol};
+use crate::session::{A2a, Failure, Inference, Mcp, Protocol, is_failed_task};
 
 /// Gives the failure that the protocol reports, if any.
 pub(super) fn describe<'a>(protocol: &'a Protocol, span: &mut Span) -> Option<Fault<'a>> {
@@ -96,7 +96,7 @@ fn a2a<'a>(call: &'a A2a, span: &mut Span) -> Option<Fault<'a>> {
         "weir.a2a.artifact": call.artifact(),
     );
     // A poll that finds a failed task has not failed itself.
-    let has_failed = matches!(call.state(), Some("failed" | "rejected"))
+    let has_failed = call.state().is_some_and(is_failed_task)
         && matches!(method, Some("SendMessage" | "SendStreamingMessage"));
     call.error()
         .map(fault)

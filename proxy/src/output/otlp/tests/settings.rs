@@ -142,6 +142,9 @@ fn a_mistake_in_the_destination_stops_the_export_and_quotes_no_credential() {
         "~HEADERS=a=b,hush",
         "~HEADERS=a=hush%0A",
         "~HEADERS=a=hush%é",
+        "~HEADERS=a=hush%+1",
+        "~HEADERS=a=hush%4",
+        "~HEADERS=a=hush%FF",
         "~HEADERS=Authorization:hush=",
         "~CERTIFICATE=/no/such/file",
     ] {
