@@ -262,8 +262,10 @@ fn accounted(events: &[Value]) -> u64 {
     events.iter().map(count).sum()
 }
 
+/// Each number is an event's, or in the range of a `dropped`.
 fn assert_gapless(events: &[Value]) {
-    for (event, sequence) in events.iter().zip(events[0]["seq"].as_u64().unwrap()..) {
-        assert_eq!(event["seq"], sequence);
+    for [before, event] in events.array_windows() {
+        let step = event["count"].as_u64().unwrap_or(1);
+        assert_eq!(event["seq"], before["seq"].as_u64().unwrap() + step);
     }
 }

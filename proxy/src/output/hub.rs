@@ -29,8 +29,8 @@ impl Sink for Hub {
         }
         let emit = |line: &mut Vec<u8>| {
             json::encode(event, SystemTime::now(), line);
-            self.feed.push(line);
-            self.log.push(event, line);
+            self.feed
+                .push(line, |number| self.log.push(number, event, line));
             line.clear();
             line.shrink_to(KEPT_LINE_BYTES);
         };

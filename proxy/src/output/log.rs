@@ -58,9 +58,9 @@ impl Log {
         Ok(Arc::new(Self { queue }))
     }
 
-    /// Queues an event. `json` is its JSON line, less the envelope.
-    pub(super) fn push(&self, event: Event<'_>, json: &[u8]) {
-        self.queue.push(Owner::of(event), json);
+    /// Queues an event. `json` is its JSON line, less the envelope. Numbers must come in order, from 1.
+    pub(super) fn push(&self, number: u64, event: Event<'_>, json: &[u8]) {
+        self.queue.push(number, Owner::of(event), json);
     }
 
     /// How many events have been lost, even if the log cannot say so yet.
@@ -87,25 +87,25 @@ impl Drop for Log {
     }
 }
 
-/// Finishes lines on the log's thread, since only the writer knows which of them are lost.
+/// Finishes lines on the log's thread, so that traffic does not pay for it.
 pub(super) enum Encoder {
     Text(Text),
     Json(json::Envelope),
 }
 
 impl Encoder {
-    /// Appends the line that is written in this position, if the event is to have one.
-    pub(super) fn finish(&mut self, sequence: u64, queued: &[u8], line: &mut Vec<u8>) {
+    /// Appends the event's line, unless it would only repeat advice. False if the event is lost.
+    pub(super) fn finish(&mut self, number: u64, queued: &[u8], line: &mut Vec<u8>) -> bool {
         match self {
             Self::Json(envelope) => {
-                envelope.begin(sequence, line);
+                envelope.begin(number, line);
                 line.extend_from_slice(queued);
+                true
             }
             Self::Text(text) => {
                 let json = [br#"{"v":1"#, queued].concat();
-                if let Some(record) = str::from_utf8(&json).ok().and_then(Record::parse) {
-                    text.render(&record, line);
-                }
+                let record = str::from_utf8(&json).ok().and_then(Record::parse);
+                record.map(|record| text.render(&record, line)).is_some()
             }
         }
     }

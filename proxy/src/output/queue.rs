@@ -23,17 +23,18 @@ impl Queue {
     }
 
     /// Queues a line, or counts it as dropped.
-    pub(super) fn push(&self, owner: Owner, line: &[u8]) {
+    pub(super) fn push(&self, number: u64, owner: Owner, line: &[u8]) {
         let mut state = self.lock();
         let free = self.limit.checked_sub(state.batch.lines.len() + line.len());
         let held = state.held_by(owner);
         if free.is_some_and(|free| is_fair(*held + line.len(), free)) {
             *held += line.len();
             state.batch.lines.extend_from_slice(line);
+            state.batch.numbers.push(number);
         } else {
-            state.batch.dropped += 1;
             state.lost += 1;
         }
+        state.batch.latest = Some(number);
         if std::mem::take(&mut state.writer_sleeps) {
             drop(state);
             self.changed.notify_all();
@@ -71,13 +72,11 @@ impl Queue {
     pub(super) fn take(&self, done: &mut Batch, patience: Option<Duration>) {
         done.clear();
         let is_urgent = |state: &State| state.batch.is_last || state.batch.reopen;
-        let has_work = |state: &State| {
-            is_urgent(state) || !state.batch.lines.is_empty() || state.batch.dropped > 0
-        };
+        let has_work = |state: &State| is_urgent(state) || state.batch.latest.is_some();
         let mut state = self.wait(self.lock(), Some(LINGER), is_urgent);
         if !has_work(&state) {
-            done.lines.shrink_to(KEPT_BYTES);
-            state.batch.lines.shrink_to(KEPT_BYTES);
+            done.shrink();
+            state.batch.shrink();
             state.writer_sleeps = true;
             state = self.wait(state, patience, has_work);
             state.writer_sleeps = false;
@@ -141,8 +140,10 @@ impl State {
 #[derive(Default)]
 pub(super) struct Batch {
     pub(super) lines: Vec<u8>,
-    /// How many more lines there was no room for.
-    pub(super) dropped: u64,
+    /// Of each line. Those that it skips are of events that there was no room for.
+    pub(super) numbers: Vec<u64>,
+    /// The number of the last event, whether or not there was room for it.
+    pub(super) latest: Option<u64>,
     pub(super) reopen: bool,
     pub(super) is_last: bool,
 }
@@ -150,8 +151,14 @@ pub(super) struct Batch {
 impl Batch {
     fn clear(&mut self) {
         self.lines.clear();
-        self.dropped = 0;
+        self.numbers.clear();
+        self.latest = None;
         self.reopen = false;
+    }
+
+    fn shrink(&mut self) {
+        self.lines.shrink_to(KEPT_BYTES);
+        self.numbers.shrink_to(KEPT_LINES);
     }
 }
 
@@ -186,3 +193,4 @@ impl Owner {
 const LINGER: Duration = Duration::from_millis(5);
 /// What an idle log keeps of the memory that a burst took.
 const KEPT_BYTES: usize = 256 << 10;
+const KEPT_LINES: usize = 1024;

@@ -1,7 +1,10 @@
-//! The log's thread. It numbers lines as it writes them, and accounts for those that it cannot.
+//! The log's thread. Each event's number ends up on its own line, or in the range of a `dropped` one.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
+
+use memchr::memchr_iter;
 
 use super::json;
 use super::log::Encoder;
@@ -15,12 +18,23 @@ pub(super) struct Writer {
     target: Target,
     /// The lines of the next write.
     chunk: Vec<u8>,
-    /// The line that was too long for it, and begins the write after.
-    held_over: Vec<u8>,
-    written: u64,
-    /// Events that are lost, and that no `dropped` event has counted yet.
-    lost: u64,
+    /// One for each of them.
+    marks: Vec<Mark>,
+    /// The number of the latest event that has come.
+    offered: u64,
+    /// The log has each event up to this one, or has told of its loss.
+    told: u64,
+    /// How many of the batch's events have been written.
+    delivered: usize,
     last_failure: Option<Instant>,
+}
+
+/// A line in the chunk.
+struct Mark {
+    end: usize,
+    number: u64,
+    /// It is not a `dropped`.
+    is_event: bool,
 }
 
 impl Writer {
@@ -30,9 +44,10 @@ impl Writer {
             encoder,
             target,
             chunk: Vec::new(),
-            held_over: Vec::new(),
-            written: 0,
-            lost: 0,
+            marks: Vec::new(),
+            offered: 0,
+            told: 0,
+            delivered: 0,
             last_failure: None,
         }
     }
@@ -40,26 +55,19 @@ impl Writer {
     pub(super) fn run(mut self) {
         let mut batch = Batch::default();
         while !batch.is_last {
-            let is_behind = self.lost > 0 || self.target.is_mid_line();
+            let is_behind = self.told < self.offered || self.target.is_mid_line();
             self.queue.take(&mut batch, is_behind.then_some(RETRY));
             if batch.reopen {
                 self.reopen();
             }
-            // Nothing is written after a gap until the gap has been told.
-            let lost = if self.catch_up() {
-                self.write(&batch.lines)
-            } else {
-                count_lines(&batch.lines)
-            };
-            self.lost += lost;
-            self.queue.lose(lost);
-            if batch.dropped > 0 || batch.is_last {
-                self.lost += batch.dropped;
-                self.catch_up();
-            }
+            self.write(&batch);
         }
-        if self.lost > 0 {
-            tracing::warn!("the last {} events could not be logged", self.lost);
+        if self.told < self.offered {
+            // A disk that has no room for the last events may have room for their count.
+            self.write(&Batch::default());
+        }
+        if let lost @ 1.. = self.offered - self.told {
+            tracing::warn!("the last {lost} events could not be logged");
         }
         self.queue.writer_ended();
     }
@@ -74,60 +82,76 @@ impl Writer {
         }
     }
 
-    /// Writes the `dropped` event that is due, if any. False if it is still due.
-    fn catch_up(&mut self) -> bool {
-        if self.lost > 0 {
-            let mut line = Vec::new();
-            json::encode(Event::Dropped(self.lost), SystemTime::now(), &mut line);
-            if self.write(&line) == 0 {
-                self.lost = 0;
-            }
+    /// Gives up the rest of the batch at the first failure.
+    fn write(&mut self, batch: &Batch) {
+        self.offered = batch.latest.unwrap_or(self.offered);
+        self.delivered = 0;
+        if let Err(error) = self.try_write(batch) {
+            self.report(&error);
         }
-        self.lost == 0
-    }
-
-    /// Returns how many of the lines are lost.
-    fn write(&mut self, mut lines: &[u8]) -> u64 {
-        loop {
-            let (count, rest) = self.fill_chunk(lines);
-            if let Err(failure) = self.target.write(&self.chunk) {
-                let written = count_lines(&self.chunk[..failure.taken]);
-                self.written += written;
-                self.report(&failure.error);
-                let held_over = count_lines(&std::mem::take(&mut self.held_over));
-                return count - written + held_over + count_lines(rest);
-            }
-            self.written += count;
-            if rest.is_empty() && self.held_over.is_empty() {
-                return 0;
-            }
-            lines = rest;
-        }
-    }
-
-    /// Takes as many lines as suit one write, and returns their number and the rest.
-    fn fill_chunk<'a>(&mut self, mut lines: &'a [u8]) -> (u64, &'a [u8]) {
-        let size = self.target.chunk_size();
+        self.queue
+            .lose((batch.numbers.len() - self.delivered) as u64);
+        self.marks.clear();
         self.chunk.clear();
-        self.chunk.shrink_to(2 * size);
-        self.chunk.append(&mut self.held_over);
-        let mut count = u64::from(!self.chunk.is_empty());
-        while let Some(end) = memchr::memchr(b'\n', lines) {
-            let (line, rest) = lines.split_at(end + 1);
-            lines = rest;
-            let before = self.chunk.len();
-            let sequence = self.written + count + 1;
-            self.encoder.finish(sequence, line, &mut self.chunk);
-            if count > 0 && self.chunk.len() > size {
-                self.held_over = self.chunk.split_off(before);
-                break;
-            }
-            count += u64::from(self.chunk.len() > before);
-        }
-        (count, lines)
+        self.chunk.shrink_to(2 * self.target.chunk_size());
     }
 
-    fn report(&mut self, error: &std::io::Error) {
+    fn try_write(&mut self, batch: &Batch) -> io::Result<()> {
+        let mut start = 0;
+        for (&number, end) in batch.numbers.iter().zip(memchr_iter(b'\n', &batch.lines)) {
+            self.tell_of_loss(number - 1)?;
+            self.add(number, &batch.lines[start..=end], true)?;
+            start = end + 1;
+        }
+        self.tell_of_loss(self.offered)?;
+        self.flush(self.chunk.len())
+    }
+
+    /// Adds a `dropped` line for the events up to `last` that have no line, if there are any.
+    fn tell_of_loss(&mut self, last: u64) -> io::Result<()> {
+        let count = last - self.marks.last().map_or(self.told, |mark| mark.number);
+        if count == 0 {
+            return Ok(());
+        }
+        let mut line = Vec::new();
+        json::encode(Event::Dropped(count), SystemTime::now(), &mut line);
+        self.add(last, &line, false)
+    }
+
+    /// Adds a line to the chunk. If that is then too long, the lines before it are written.
+    fn add(&mut self, number: u64, line: &[u8], is_event: bool) -> io::Result<()> {
+        let before = self.chunk.len();
+        if !self.encoder.finish(number, line, &mut self.chunk) {
+            return Ok(());
+        }
+        if before > 0 && self.chunk.len() > self.target.chunk_size() {
+            self.flush(before)?;
+        }
+        let end = self.chunk.len();
+        self.marks.push(Mark {
+            end,
+            number,
+            is_event,
+        });
+        Ok(())
+    }
+
+    /// Writes the lines that have marks, which are the chunk's first `length` bytes.
+    fn flush(&mut self, length: usize) -> io::Result<()> {
+        let written = self.target.write(&self.chunk[..length]);
+        let taken = written
+            .as_ref()
+            .err()
+            .map_or(length, |failure| failure.taken);
+        for mark in self.marks.drain(..).take_while(|mark| mark.end <= taken) {
+            self.told = mark.number;
+            self.delivered += usize::from(mark.is_event);
+        }
+        self.chunk.drain(..length);
+        written.map_err(|failure| failure.error)
+    }
+
+    fn report(&mut self, error: &io::Error) {
         let previous = self.last_failure.replace(Instant::now());
         if previous.is_none_or(|previous| previous.elapsed() > SAME_OUTAGE) {
             tracing::warn!(
@@ -137,10 +161,6 @@ impl Writer {
             );
         }
     }
-}
-
-fn count_lines(lines: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', lines).count() as u64
 }
 
 /// How often a log that has failed is tried when no event comes.

@@ -35,7 +35,7 @@ pub(crate) enum Event<'a> {
     WorkloadTotals(&'a Workload, &'a Totals, Evicted),
     /// The config has been read again.
     Reload(&'a Reloaded),
-    /// The log lost this many events.
+    /// The log lost this many events in a row. Only the log has it, under the number of the last.
     Dropped(u64),
 }
 

@@ -56,9 +56,14 @@ impl Feed {
         *lock(&self.policy) = Policy::new(limits, timeouts);
     }
 
-    /// Takes an event's JSON line, less the envelope. It is called on the data path.
-    pub(super) fn push(&self, line: &[u8]) {
-        let is_awaited = lock(&self.ring).push(line);
+    /// Takes an event's JSON line, less the envelope, and numbers it. It is called on the data path.
+    ///
+    /// `numbered` runs before the next event gets its number, so the log has the feed's order too.
+    pub(super) fn push(&self, line: &[u8], numbered: impl FnOnce(u64)) {
+        let mut ring = lock(&self.ring);
+        numbered(ring.end());
+        let is_awaited = ring.push(line);
+        drop(ring);
         if is_awaited {
             self.changed.notify_waiters();
         }

@@ -7,24 +7,66 @@ use std::path::Path;
 use std::thread;
 
 use serde_json::Value;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 
 use super::*;
 use crate::output::queue::{Batch, Owner, Queue};
-use crate::output::{Destination, Format, Hub, Log, LogOptions};
+use crate::output::{Destination, Filter, Format, Hub, Log, LogOptions};
 use crate::session::{Event, Sink};
 
-#[test]
-fn events_of_many_threads_are_numbered_in_the_order_written() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("log");
-    let hub = open(&path);
+#[tokio::test]
+async fn a_number_names_one_event_in_the_log_and_the_feed_after_losses_and_with_many_threads() {
+    let (hub, pipe) = open_pipe();
+    let emit = |exchange, length| {
+        let path = "x".repeat(length);
+        hub.emit(Event::Request(&Call {
+            exchange,
+            path,
+            ..call(None)
+        }));
+    };
+    // More than the log's queue takes.
+    emit(1, 9 << 20);
+    let subscriber = hub.feed.subscribe(Filter::default(), None).unwrap();
     thread::scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| (0..500).for_each(|_| hub.emit(Event::Request(&call(None)))));
+        for first in [1000, 2000, 3000, 4000] {
+            scope.spawn(move || (first..first + 50).for_each(|exchange| emit(exchange, 1)));
         }
     });
-    hub.log.close();
-    assert_eq!(sequence(&read(&path)), Vec::from_iter(1..=2000));
+    hub.feed.give_way();
+    let (ours, mut theirs) = UnixStream::pair().unwrap();
+    let mut feed = String::new();
+    let ((), read) = tokio::join!(subscriber.serve(ours), theirs.read_to_string(&mut feed));
+    read.unwrap();
+
+    let log = Vec::from_iter(pipe.lines().take(201).map(Result::unwrap));
+    assert!(log[0].contains(r#""seq":1,"#) && log[0].ends_with(r#""dropped","count":1}"#));
+    let fed = feed.lines().filter_map(|line| line.strip_prefix("data: "));
+    assert_eq!(Vec::from_iter(fed.take(200)), log[1..]);
+}
+
+#[test]
+fn a_line_that_the_text_log_cannot_read_is_counted_as_dropped() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("log");
+    let destination = Destination::File(path.clone());
+    let log = Log::open(LogOptions {
+        format: Format::Text,
+        destination,
+    })
+    .unwrap();
+    log.push(1, Event::Ready, b",\"type\":\n");
+    log.push(2, Event::Ready, b",\"type\":\"ready\"}\n");
+    log.close();
+    let text = fs::read_to_string(path).unwrap();
+    let (first, second) = text.split_once('\n').unwrap();
+    assert!(
+        first.ends_with("1 event that the log could not take"),
+        "{text}"
+    );
+    assert!(second.ends_with("ready\n"), "{text}");
+    assert_eq!(log.dropped(), 1);
 }
 
 #[test]
@@ -78,6 +120,7 @@ fn a_flood_into_a_blocked_pipe_costs_a_neighbour_nothing_and_is_counted() {
     while accounted < 1101 {
         let event: Value = serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap();
         accounted += event["count"].as_u64().unwrap_or(1);
+        assert_eq!(event["seq"], accounted);
         events.push(event);
     }
     let count = |key: &str, value: Value| events.iter().filter(|event| event[key] == value).count();
@@ -90,7 +133,7 @@ fn a_flood_into_a_blocked_pipe_costs_a_neighbour_nothing_and_is_counted() {
         ),
         (100, 1)
     );
-    assert_eq!(sequence(&events), Vec::from_iter(1..=events.len() as u64));
+    assert_eq!(hub.log.dropped(), 1000 - count("exchange", 7.into()) as u64);
 }
 
 #[test]
@@ -106,10 +149,11 @@ fn closing_gives_up_on_a_blocked_pipe_and_leaves_whole_lines() {
 fn the_queue_is_bounded_in_bytes() {
     let (queue, mut batch) = (Queue::new(800), Batch::default());
     for _ in 0..2 {
-        (0..100).for_each(|_| queue.push(Owner::of(Event::Ready), b"123456789\n"));
+        (1..=100).for_each(|number| queue.push(number, Owner::of(Event::Ready), b"123456789\n"));
         queue.take(&mut batch, None);
-        assert_eq!((batch.lines.len(), batch.dropped), (700, 30));
+        assert_eq!((batch.lines.len(), batch.latest), (700, Some(100)));
     }
+    assert_eq!(queue.lost(), 60);
 }
 
 fn open(path: &Path) -> Hub {
@@ -143,12 +187,5 @@ fn read(path: &Path) -> Vec<Value> {
     let text = fs::read_to_string(path).unwrap();
     text.lines()
         .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
-fn sequence(events: &[Value]) -> Vec<u64> {
-    events
-        .iter()
-        .map(|event| event["seq"].as_u64().unwrap())
         .collect()
 }

@@ -28,7 +28,7 @@ fn filter(query: &[(&str, &str)]) -> Filter {
 
 /// Emits an event with these fields.
 fn push(feed: &Feed, fields: &str) {
-    feed.push(format!(",{fields}}}\n").as_bytes());
+    feed.push(format!(",{fields}}}\n").as_bytes(), drop);
 }
 
 fn push_many(feed: &Feed, count: usize) {
