@@ -48,13 +48,25 @@ impl Filter {
             let words = values(name).flat_map(|value| value.split(','));
             words.map(|word| check(name, word, known)).collect()
         };
-        Ok(Self {
+        let filter = Self {
             types: words("type", &TYPES)?,
             workloads: values("workload").map(str::to_owned).collect(),
             sessions: values("session").map(str::to_owned).collect(),
             protocols: words("protocol", &PROTOCOLS)?,
             renamed: VecDeque::new(),
-        })
+        };
+        filter.check_for_feed().map(|()| filter)
+    }
+
+    /// Refuses to wait for what never comes.
+    pub(crate) fn check_for_feed(&self) -> Result<(), Error> {
+        if self.types.iter().any(|kind| kind == "dropped") {
+            let error = Error::usage("only a log has the type `dropped`");
+            return Err(
+                error.help("leave it out: the feed tells of its losses whatever the filter")
+            );
+        }
+        Ok(())
     }
 
     /// The query, with its `?`, that asks the feed for the same events. It is empty for all of them.

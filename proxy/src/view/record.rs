@@ -79,6 +79,11 @@ impl Record {
         self.kind == "feed_notice"
     }
 
+    /// Whether it stands for missing events, any of which a reader may have wanted.
+    pub(crate) fn tells_of_loss(&self) -> bool {
+        self.is_notice() || self.kind == "dropped"
+    }
+
     pub(crate) fn usage(&self) -> Option<Usage> {
         self.inference.as_ref()?.usage
     }

@@ -112,6 +112,15 @@ fn damage_costs_only_the_events_that_it_touches() {
 }
 
 #[test]
+fn no_filter_hides_that_the_log_lost_events() {
+    let dropped = r#"{"v":1,"seq":3,"type":"dropped","count":3}"#.to_owned() + "\n";
+    for filter in ["type=dropped", "type=reload", "workload=x", "session=x"] {
+        let watched = read(&format!("watch --json --{filter}"), dropped.clone() + LOG);
+        assert_eq!(watched, (0, dropped.clone(), String::new()));
+    }
+}
+
+#[test]
 fn a_later_release_may_add_types_and_fields() {
     let new = r#"{"v":1,"time":"2027-01-01T10:00:00Z","type":"eclipse","reason":"a\u001b[2J"}"#;
     let log = format!("{new}\n{}", LOG.replace(r#""seq""#, r#""new":[{}],"seq""#));

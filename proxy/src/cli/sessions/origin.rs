@@ -27,7 +27,7 @@ impl Origin {
         let mut source = Source::file(path, Filter::default())?;
         let mut has_gaps = false;
         while let Some(record) = source.next().await? {
-            has_gaps |= record.kind == "dropped" || record.is_notice();
+            has_gaps |= record.tells_of_loss();
             history.add(record);
         }
         source.skipped().inspect(|skipped| warn(skipped));

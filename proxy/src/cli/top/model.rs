@@ -90,7 +90,7 @@ impl Model {
         }
         let reason = record.reason.as_deref().unwrap_or_default();
         let warning = match record.kind.as_str() {
-            "feed_notice" | "dropped" => Some(self.miss(&record)),
+            _ if record.tells_of_loss() => Some(self.miss(&record)),
             "uncovered" => Some(format!(
                 "{} is not fully covered: {reason}",
                 record.workload.name

@@ -19,6 +19,7 @@ pub(super) async fn spawn(
     replay: bool,
     items: Sender<Item>,
 ) -> Result<(), Error> {
+    filter.check_for_feed()?;
     let mut reader = Reader {
         address,
         path: format!("/v1/events{}", filter.query()),

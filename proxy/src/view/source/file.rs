@@ -68,7 +68,7 @@ impl Reader {
             let Some(record) = self.seen.take(&line) else {
                 continue;
             };
-            let is_wanted = record.is_notice() || self.filter.admits(record.line.as_bytes());
+            let is_wanted = record.tells_of_loss() || self.filter.admits(record.line.as_bytes());
             if is_wanted && items.blocking_send(Item::Record(record.into())).is_err() {
                 return Ok(());
             }

@@ -84,7 +84,14 @@ fn every_type_that_is_logged_can_be_chosen() {
     let found = starts.iter().flat_map(|it| encoder.split(it).skip(1));
     let types: Vec<_> = found.filter_map(|rest| rest.split('"').next()).collect();
     assert!(types.len() > 10);
-    for kind in types {
+    for kind in types.into_iter().filter(|kind| *kind != "dropped") {
         assert!(filter(&[("type", kind)]).admits(format!(r#"{{"type":"{kind}"}}"#).as_bytes()));
     }
+}
+
+#[test]
+fn what_only_the_log_writes_cannot_be_asked_of_the_feed() {
+    let values = |name| (name == "type").then_some("response,dropped").into_iter();
+    let error = Filter::from_query(values).unwrap_err();
+    assert_eq!(error.problem(), "only a log has the type `dropped`");
 }
