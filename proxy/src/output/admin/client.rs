@@ -44,15 +44,12 @@ impl Address {
         headers: HeaderMap,
     ) -> Result<Response<Incoming>, Error> {
         let sent = self.send(Method::GET, path_and_query, headers, Vec::new());
-        timeout(PATIENCE, sent).await.map_err(|_| {
-            self.failure("it does not answer")
-                .help("see whether its process is stopped")
-        })?
+        self.in_time(sent).await
     }
 
     pub(crate) async fn json<T: DeserializeOwned>(&self, path_and_query: &str) -> Result<T, Error> {
         let response = self.get(path_and_query, HeaderMap::new()).await?;
-        self.read(response).await
+        self.in_time(self.read(response)).await
     }
 
     /// It has no deadline: giving up would not stop what was asked for.
@@ -70,6 +67,13 @@ impl Address {
     /// Whether a Weir listens there, or may: the socket can be closed to this user.
     pub(crate) fn is_served(&self) -> bool {
         !Socket::connect(&self.path()).is_err_and(|error| is_absent(&error))
+    }
+
+    async fn in_time<T>(&self, step: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        timeout(PATIENCE, step).await.map_err(|_| {
+            self.failure("it does not answer")
+                .help("see whether its process is stopped")
+        })?
     }
 
     async fn send(

@@ -1,9 +1,13 @@
 //! Reads `/v1/events`, and subscribes again where it left off if it falls behind.
 
+use std::time::Duration;
+
+use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use hyper::body::{Frame, Incoming};
 use tokio::sync::mpsc::Sender;
+use tokio::time::timeout;
 
 use super::{Item, MAX_LINE};
 use crate::budget::{Pool, Share};
@@ -63,7 +67,7 @@ impl Reader {
             .help("see whether Weir is still running; its log may have the rest")
         };
         loop {
-            match self.read(body).await {
+            match self.read(body).await? {
                 Ending::Shutdown => return Ok(()),
                 Ending::Empty => return Err(broken("Weir closed it without a reason")),
                 Ending::Interrupted => {}
@@ -85,11 +89,11 @@ impl Reader {
         Ok(self.address.get(&self.path, headers).await?.into_body())
     }
 
-    async fn read(&mut self, mut body: Incoming) -> Ending {
+    async fn read(&mut self, mut body: Incoming) -> Result<Ending, Error> {
         let memory = Share::of(Pool::new(8 * MAX_LINE));
         let mut splitter = Splitter::events(MAX_LINE, &memory);
         let mut ending = Ending::Empty;
-        while let Some(Ok(piece)) = body.frame().await {
+        while let Some(piece) = next_piece(&mut body).await? {
             let mut input = piece.data_ref().map_or(&[][..], |data| data);
             while let Some(found) = splitter.next(&mut input) {
                 ending = Ending::Interrupted;
@@ -102,17 +106,17 @@ impl Reader {
                 match str::from_utf8(frame.data).ok().and_then(Record::parse) {
                     Some(last) if last.kind == "feed_ended" => {
                         let is_shutdown = last.reason.as_deref() == Some("shutdown");
-                        return if is_shutdown {
+                        return Ok(if is_shutdown {
                             Ending::Shutdown
                         } else {
                             ending
-                        };
+                        });
                     }
                     record => self.pass(record).await,
                 }
             }
         }
-        ending
+        Ok(ending)
     }
 
     async fn pass(&self, record: Option<Record>) {
@@ -123,5 +127,72 @@ impl Reader {
     }
 }
 
+/// `None` once the connection has ended.
+async fn next_piece(body: &mut Incoming) -> Result<Option<Frame<Bytes>>, Error> {
+    // In steps, so that the time for which this process was itself suspended counts as only one.
+    for _ in 0..SILENT_STEPS {
+        if let Ok(piece) = timeout(STEP, body.frame()).await {
+            return Ok(piece.and_then(Result::ok));
+        }
+    }
+    let seconds = (STEP * SILENT_STEPS).as_secs();
+    let problem = format!("Weir has sent nothing for {seconds} s, not even a heartbeat");
+    Err(Error::new(problem).help("see whether its process is stopped"))
+}
+
+/// Together, longer than two of the feed's heartbeats take.
+const SILENT_STEPS: u32 = 5;
+const STEP: Duration = Duration::from_secs(5);
+
 /// What the feed itself says of a loss that it cannot count.
 const GAP: &str = r#"{"v":1,"type":"feed_notice","reason":"gap"}"#;
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::UnixListener;
+    use tokio::time::{Instant, advance, pause, sleep};
+
+    use super::*;
+    use crate::view::Source;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        address: Address,
+    }
+
+    #[tokio::test]
+    async fn heartbeats_keep_a_quiet_feed_and_their_end_is_an_error() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("socket");
+        let listener = UnixListener::bind(&path).unwrap();
+        let address = Flags::parse_from(["weir", "--admin", path.to_str().unwrap()]).address;
+        let answer = async {
+            let (mut weir, _) = listener.accept().await.unwrap();
+            weir.read_u8().await.unwrap();
+            weir.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            weir
+        };
+        let filter = Filter::default();
+        let (source, mut weir) = tokio::join!(Source::feed(address, &filter, false), answer);
+        let mut source = source.unwrap();
+
+        pause();
+        let beat = async {
+            // As when the reader has been suspended.
+            sleep(Duration::from_secs(1)).await;
+            advance(Duration::from_secs(3600)).await;
+            for _ in 0..10 {
+                weir.write_all(b": heartbeat\n\n").await.unwrap();
+                sleep(Duration::from_secs(10)).await;
+            }
+            Instant::now() - Duration::from_secs(10)
+        };
+        let wait = async { (source.next().await.unwrap_err(), Instant::now()) };
+        let (last_beat, (error, noticed)) = tokio::join!(beat, wait);
+        assert!(error.problem().contains("not even a heartbeat"), "{error}");
+        assert!((25..=30).contains(&(noticed - last_beat).as_secs()));
+    }
+}
