@@ -141,6 +141,7 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
 /// Carries the rest of a connection as a tunnel.
 pub(super) async fn carry_unread(legs: &Legs, passage: Passage) {
     let link = &legs.link;
+    link.count();
     let hidden = hides_turns(legs).then(|| Hidden::new(link.shares.ledger.clone()));
     tokio::select! {
         biased;

@@ -112,6 +112,16 @@ impl Link {
 
     pub(super) fn carried_as(&self, outcome: Carried) {
         self.closed.borrow_mut().outcome = outcome;
+        // Any connection begins as a tunnel, and one that is refused or fails is about to end.
+        if outcome == Carried::Http {
+            self.count();
+        }
+    }
+
+    /// Puts it in its workload's coverage, as what it is so far.
+    pub(super) fn count(&self) {
+        let coverage = &self.peers.workload.coverage;
+        coverage.count_open(&mut self.closed.borrow_mut());
     }
 
     /// Says what went wrong. The first reason stands, since later ones follow from it.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Carried, Event, Workload};
+use super::{Carried, Closed, Event, Workload};
 
 /// A workload that is attached.
 #[derive(Clone)]
@@ -15,7 +15,7 @@ pub(crate) struct Captured {
     pub(crate) inbound: BTreeSet<u16>,
 }
 
-/// Counts of a workload's `connection` events by outcome, and of its `uncovered` events.
+/// Counts of a workload's connections by outcome, and of its `uncovered` events.
 #[derive(Debug, Default)]
 pub(crate) struct Coverage {
     pub(crate) parsed: AtomicU64,
@@ -28,17 +28,38 @@ pub(crate) struct Coverage {
 impl Coverage {
     /// Counts `event` for its workload, if it is of a kind that counts.
     pub(crate) fn count(event: Event<'_>) {
-        let counter = match event {
-            Event::Uncovered(workload, _) => &workload.coverage.uncovered,
-            Event::Connection(peers, closed) => match closed.outcome {
-                Carried::Http => &peers.workload.coverage.parsed,
-                Carried::Tunnel => &peers.workload.coverage.tunnelled,
-                Carried::Refused => &peers.workload.coverage.refused,
-                Carried::Failed => &peers.workload.coverage.failed,
-            },
-            _ => return,
-        };
-        counter.fetch_add(1, Relaxed);
+        match event {
+            Event::Uncovered(workload, _) => {
+                workload.coverage.uncovered.fetch_add(1, Relaxed);
+            }
+            Event::Connection(peers, closed) => peers.workload.coverage.place(closed),
+            _ => {}
+        }
+    }
+
+    /// Counts a connection that is still open by its outcome so far, since it may last for days.
+    pub(crate) fn count_open(&self, connection: &mut Closed) {
+        self.place(connection);
+        connection.counted_as = Some(connection.outcome);
+    }
+
+    /// Counts a connection under its outcome, and under no earlier one.
+    fn place(&self, connection: &Closed) {
+        if connection.counted_as != Some(connection.outcome) {
+            self.counter(connection.outcome).fetch_add(1, Relaxed);
+            if let Some(earlier) = connection.counted_as {
+                self.counter(earlier).fetch_sub(1, Relaxed);
+            }
+        }
+    }
+
+    fn counter(&self, outcome: Carried) -> &AtomicU64 {
+        match outcome {
+            Carried::Http => &self.parsed,
+            Carried::Tunnel => &self.tunnelled,
+            Carried::Refused => &self.refused,
+            Carried::Failed => &self.failed,
+        }
     }
 
     pub(super) fn has_connections(&self) -> bool {

@@ -122,6 +122,8 @@ pub(crate) enum Direction {
 #[derive(Debug, Default)]
 pub(crate) struct Closed {
     pub(crate) outcome: Carried,
+    /// Where its workload's [`Coverage`] has had it while it was open.
+    pub(crate) counted_as: Option<Carried>,
     /// Absent after an orderly close.
     pub(crate) reason: Option<String>,
     /// What the operator can do about `reason`.

@@ -116,8 +116,8 @@ impl Report {
     }
 }
 
-/// Counts of ended connections by their outcome, and of `uncovered` events.
-#[derive(Clone, Copy, Debug, Default)]
+/// Counts of connections by their outcome, and of `uncovered` events. A log has only those that ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Coverage {
     pub(crate) parsed: u64,
     pub(crate) tunnelled: u64,

@@ -68,18 +68,26 @@ async fn subscribe(address: &Address) -> Result<Source, Error> {
 /// Returns when Weir stops.
 async fn follow(mut source: Source, address: &Address, outlet: &Outlet) -> Result<(), Error> {
     let mut has_recalled = false;
-    // Counts change only with events, so a quiet Weir is asked nothing.
-    let (mut is_stale, mut next_count) = (true, Instant::now());
+    let (mut is_stale, mut last_count, mut coverage) = (true, None::<Instant>, Vec::new());
     loop {
+        // A quiet Weir is asked too, since a tunnel is counted long before its event.
+        let interval = if is_stale { INTERVAL } else { QUIET_INTERVAL };
+        let next_count = last_count.map_or_else(Instant::now, |last| last + interval);
         tokio::select! {
             biased;
-            () = sleep_until(next_count), if is_stale => {
+            () = sleep_until(next_count) => {
                 match Page::all(address, "/v1/workloads?").await {
-                    Ok(page) => outlet.send(Update::Workloads(page.workloads)).await,
+                    Ok(Page { workloads, .. }) => {
+                        let latest = Vec::from_iter(workloads.iter().map(|it| it.coverage));
+                        if is_stale || latest != coverage {
+                            outlet.send(Update::Workloads(workloads)).await;
+                        }
+                        coverage = latest;
+                    }
                     // If Weir is stopping, the feed has its last events and says so.
                     Err(error) => tracing::debug!("the workloads are not counted: {error}"),
                 }
-                (is_stale, next_count) = (false, Instant::now() + INTERVAL);
+                (is_stale, last_count) = (false, Some(Instant::now()));
             }
             record = source.next() => {
                 let Some(record) = record? else {
@@ -134,5 +142,6 @@ impl Outlet {
 
 /// Between counts of the workloads, and between tries to reconnect.
 const INTERVAL: Duration = Duration::from_secs(1);
+const QUIET_INTERVAL: Duration = Duration::from_secs(3);
 /// Few, since one may be a whole session.
 const READ_AHEAD: usize = 16;

@@ -1,8 +1,11 @@
 //! Sessions, workloads and the pipeline.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use serde_json::{Value, json};
 use socket2::{Domain, Type};
-use weir_tests::{Agent, Cgroup, Network, Scene};
+use weir_tests::{Agent, Cgroup, Network, Scene, wait_until};
 
 use super::{all, call, waiting, workloads};
 
@@ -118,6 +121,35 @@ fn a_workloads_coverage_counts_its_connections_by_outcome() {
             "totals": {"calls": 1, "errors": 0, "tokens": {}},
         })]
     );
+}
+
+#[test]
+fn an_open_connection_is_counted_once_by_what_it_is_so_far() {
+    let scene = Scene::create();
+    let listener = scene.listen(Network::SERVER_V4);
+    let weir = scene.weir(&[]);
+    let counts = || {
+        let coverage = &workloads(&weir)[0]["coverage"];
+        ["parsed", "tunnelled", "refused"].map(|key| coverage[key].as_u64().unwrap())
+    };
+    let pass = |text: &str, mut from: &TcpStream, mut to: &TcpStream| {
+        from.write_all(text.as_bytes()).unwrap();
+        to.read_exact(&mut vec![0; text.len()]).unwrap();
+    };
+    let [http, tunnel] = [(); 2].map(|()| scene.connect(&listener));
+    for _ in 0..3 {
+        pass("GET / HTTP/1.1\r\nhost: a\r\n\r\n", &http.0, &http.1);
+        pass("HTTP/1.1 204 No Content\r\n\r\n", &http.1, &http.0);
+    }
+    pass("\0\0\0\0", &tunnel.0, &tunnel.1);
+    wait_until("both are counted", || counts() == [1, 1, 0]);
+
+    let two_lengths = "POST / HTTP/1.1\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\n";
+    (&http.0).write_all(two_lengths.as_bytes()).unwrap();
+    (&http.0).read_to_end(&mut Vec::new()).unwrap();
+    drop((http, tunnel));
+    weir.events("connection", 2);
+    assert_eq!(counts(), [0, 1, 1]);
 }
 
 #[test]
