@@ -2,7 +2,7 @@
 //!
 //! The judge cannot object to what it does not see, so in free text only single words are hidden.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::urls;
 use crate::plugins::json::{Reach, ambiguity};
@@ -28,25 +28,24 @@ pub(super) fn hide_in_uri(uri: &str) -> String {
 
 /// Webhooks and hosted MCP servers take their key as a segment of the path.
 pub(super) fn hide_in_path(path: &str) -> String {
-    let is_random = |segment: &str| {
-        let has = |kind: fn(&u8) -> bool| segment.as_bytes().iter().any(kind);
-        segment.len() >= LONG
-            && segment
-                .chars()
-                .all(|character| is_in_word(character) || matches!(character, ':' | '='))
-            && (has(u8::is_ascii_digit) || has(u8::is_ascii_uppercase))
-    };
     let segments = path
         .split('/')
         .map(|segment| if is_random(segment) { HIDDEN } else { segment });
     Vec::from_iter(segments).join("/")
 }
 
+fn is_random(text: &str) -> bool {
+    let has = |kind: fn(&u8) -> bool| text.as_bytes().iter().any(kind);
+    text.len() >= LONG
+        && (text.chars()).all(|character| is_in_word(character) || matches!(character, ':' | '='))
+        && (has(u8::is_ascii_digit) || has(u8::is_ascii_uppercase))
+}
+
 /// serde_json's limit on depth bounds the recursion.
 fn hide_within(value: &mut Value, is_secret: bool) {
     match value {
         Value::String(_) | Value::Number(_) if is_secret => *value = HIDDEN.into(),
-        Value::String(text) => *text = hide_words(&urls::hide_in_text(&hide_private_keys(text))),
+        Value::String(text) => *text = hide_in_text(text),
         Value::Array(items) => {
             // A header may be a pair, and a command a list of flags and values.
             let (is_pair, mut is_named) = (items.len() == 2, false);
@@ -65,15 +64,37 @@ fn hide_within(value: &mut Value, is_secret: bool) {
                 .into_iter()
                 .filter_map(|label| fields.get(label)?.as_str());
             let is_labelled = labels.any(names_secret);
-            for (key, field) in fields {
+            for (key, field) in fields.iter_mut() {
                 hide_within(
                     field,
                     is_secret || names_secret(key) || (is_labelled && key == "value"),
                 );
             }
+            hide_in_keys(fields, is_secret);
         }
         _ => {}
     }
+}
+
+/// Keys that come out alike are numbered, or the judge would be shown only one of their values.
+fn hide_in_keys(fields: &mut Map<String, Value>, is_secret: bool) {
+    let mut number = 1;
+    for (key, field) in std::mem::take(fields) {
+        let hidden = match is_secret && is_random(&key) {
+            true => HIDDEN.to_owned(),
+            false => hide_in_text(&key),
+        };
+        let mut shown = hidden.clone();
+        while fields.contains_key(&shown) {
+            number += 1;
+            shown = format!("{hidden} ({number})");
+        }
+        fields.insert(shown, field);
+    }
+}
+
+fn hide_in_text(text: &str) -> String {
+    hide_words(&urls::hide_in_text(&hide_private_keys(text)))
 }
 
 /// It goes by the end, so `github_token` and `X-Api-Key` do, and `max_tokens` and `key` do not.

@@ -32,6 +32,26 @@ async fn secrets_are_hidden_in_the_arguments_and_in_the_users_message() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_credential_that_is_a_key_is_hidden_and_no_value_is_lost() {
+    let scene = Scene::new(|_| {}).await;
+    let [one, other] = ["a", "b"].map(|letter| format!("ghp_{}", letter.repeat(36)));
+    let arguments = json!({
+        "grant": {"[hidden]": "none", one: "read", other: "delete"},
+        "mirrors": {"db://me:hush@host/t": true},
+        "credentials": {"0hush0hush0hush0hush": true, "remember": true},
+        "commits": {"0123456789abcdef0123": true},
+    });
+    scene.call("share", arguments).await;
+    let shown = json!({
+        "grant": {"[hidden]": "none", "[hidden] (2)": "read", "[hidden] (3)": "delete"},
+        "mirrors": {"db://[hidden]@host/t": true},
+        "credentials": {"[hidden]": true, "remember": true},
+        "commits": {"0123456789abcdef0123": true},
+    });
+    assert_eq!(scene.judge.questions()[0]["action"]["arguments"], shown);
+}
+
 #[test]
 fn credentials_in_text_are_hidden_and_the_words_around_them_are_not() {
     let (key, pem) = (format!("ghp_{}", "a".repeat(36)), |edge| {
