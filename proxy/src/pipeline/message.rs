@@ -61,7 +61,7 @@ impl<'a> Response<'a> {
 
 /// One piece of a response, decompressed: an SSE frame, an element of a streamed JSON array, or a
 /// whole body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Message<'a> {
     pub(crate) data: &'a [u8],
     pub(crate) event: Option<&'a [u8]>,

@@ -49,7 +49,7 @@ impl Verdict {
         Self::new(Decision::Rewrite(Bytes::from(body.into())))
     }
 
-    /// Decides once `verdict` resolves, on a tokio runtime.
+    /// Decides once `verdict` resolves, on a runtime of tokio 1.
     ///
     /// The exchange waits for a verdict that can be applied. Any other is awaited on the side.
     pub fn later(verdict: impl Future<Output = Self> + Send + 'static) -> Self {

@@ -15,6 +15,8 @@ pub use self::mcp::Mcp;
 use super::Content;
 
 /// The protocol that claimed an exchange, and what it has shown so far.
+///
+/// It serialises as its object in an event, and so does each of its parts.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 #[non_exhaustive]
