@@ -6,6 +6,7 @@ mod doctor;
 mod feed;
 mod metrics;
 mod otlp;
+mod released;
 mod reload;
 mod saved;
 mod top;

@@ -228,4 +228,4 @@ fn file(contents: impl AsRef<[u8]>) -> File {
     file.into_file()
 }
 
-const LOG: &str = include_str!("../../logs/0.1.jsonl");
+const LOG: &str = include_str!("../../released/0.1/agents.jsonl");

@@ -1,5 +1,6 @@
 mod delivery;
 mod json_form;
+mod released;
 mod text_form;
 
 use std::sync::Arc;

@@ -66,6 +66,10 @@ fn a_scrape_counts_the_traffic_and_has_just_the_metrics_that_the_docs_list() {
     let cells = |row: &str| Vec::from_iter(row.split('|').skip(1).take(3).map(str::trim)).join(" ");
     let listed: BTreeSet<_> = rows.map(|row| cells(row).replace('`', "")).collect();
     assert_eq!(scraped, listed);
+    for released in include_str!("../../../released/0.1/metrics.txt").lines() {
+        let is_kept = scraped.iter().any(|row| row.trim_end() == released);
+        assert!(is_kept, "{released} is gone");
+    }
 }
 
 /// A family's name, type and labels.
