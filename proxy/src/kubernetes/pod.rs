@@ -22,10 +22,13 @@ impl Pod {
         let Metadata {
             annotations, uid, ..
         } = &self.metadata;
-        annotations.mirror.as_ref().unwrap_or(uid)
+        // Anyone may make a mirror. With a UUID, which no hash is, it would name another's pod.
+        let is_uuid = |it: &str| it.len() == 36 && it.matches('-').count() == 4;
+        let hash = annotations.mirror.as_ref().filter(|it| !is_uuid(it));
+        hash.unwrap_or(uid)
     }
 
-    pub(super) fn is_mirror(&self) -> bool {
+    fn is_mirror(&self) -> bool {
         self.metadata.annotations.mirror.is_some()
     }
 
@@ -287,5 +290,12 @@ mod tests {
         let with = |key: &str| pod(json!({key: "hash"}), json!({}));
         assert_eq!(with("kubernetes.io/config.mirror").running_uid(), "hash");
         assert_eq!(with("kubernetes.io/config.hash").running_uid(), "own");
+    }
+
+    #[test]
+    fn a_mirror_cannot_name_a_pod_of_the_api() {
+        let uid = "6f1c2a9e-03b7-4d55-9a10-7c1e5b2d8f34";
+        let forged = pod(json!({"kubernetes.io/config.mirror": uid}), json!({}));
+        assert_eq!(forged.running_uid(), "own");
     }
 }

@@ -98,12 +98,8 @@ impl Watch {
             }
             waiting = self.changes.try_recv().ok();
         }
-        // Mirrors come first, so that a forged one cannot take the place of a real pod.
-        let (mirrors, real): (Vec<_>, _) = self.pods.values().partition(|pod| pod.is_mirror());
-        let mut selected = BTreeMap::new();
-        for pod in mirrors.into_iter().chain(real) {
-            selected.insert(pod.running_uid().to_owned(), pod.clone());
-        }
+        let keyed = |pod: &Pod| (pod.running_uid().to_owned(), pod.clone());
+        let selected = self.pods.values().map(keyed).collect();
         Ok(Listing { selected, departed })
     }
 }
