@@ -1,7 +1,7 @@
-//! Types that Weir shares with its eBPF programs.
-//!
+//! Types that Weir shares with its eBPF programs. They are internal, and any release may change them.
 //! Each is `repr(C)` and has no padding, because the kernel hashes and copies their bytes.
 
+#![doc(hidden)]
 #![no_std]
 
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
