@@ -6,7 +6,7 @@ scripts=$(realpath "$(dirname "$0")")
 
 [ "$(uname -m)" = x86_64 ] || fail "the VM runs this machine's programs, and is x86-64" "use an x86-64 machine"
 "$scripts/setup-tests.sh"
-need_commands qemu-system-x86_64=qemu-system-x86 cpio=cpio strip=binutils bpftool=bpftool
+need_commands qemu-system-x86_64=qemu-system-x86 cpio=cpio strip=binutils bpftool=bpftool systemctl=systemd
 need_conda kubernetes kubernetes-{client,node,server}=1.34 etcd
 
 # Unpacked, not installed: this machine gets no second kernel, and no containerd service.

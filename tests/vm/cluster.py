@@ -26,20 +26,22 @@ os.environ["KUBECONFIG"] = str(KUBECONFIG)
 os.environ["GOGC"] = "400"
 
 
-def boot():
-    prepare_node()
+@functools.cache
+def boot(driver):
+    """Does nothing a second time."""
     write_credentials()
     start("etcd", "etcd", "--data-dir", STATE / "etcd", "--heartbeat-interval=1000", "--election-timeout=5000")
-    start_containerd()
+    start_containerd(driver)
     start_api_server()
     start_controllers()
-    start_kubelet()
+    start_kubelet(driver)
     wait_until("the node is ready", lambda: is_ready(get(f"/api/v1/nodes/{NODE}")))
     wait_until("the controllers run", lambda: get("/api/v1/namespaces/default/serviceaccounts/default"))
     node = get(f"/api/v1/nodes/{NODE}")["status"]["nodeInfo"]
-    say(f"Kubernetes {node['kubeletVersion']} is up, on {node['containerRuntimeVersion']}")
+    say(f"Kubernetes {node['kubeletVersion']} is up, on {node['containerRuntimeVersion']}, with the {driver} driver")
 
 
+@functools.cache
 def prepare_node():
     STATE.mkdir(parents=True)
     socket.sethostname(NODE)
@@ -114,7 +116,7 @@ def start_controllers():
     start("scheduler", "kube-scheduler", *client)
 
 
-def start_containerd():
+def start_containerd(driver):
     ipam = {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
     network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]}
     (STATE / "cni").mkdir()
@@ -124,6 +126,9 @@ def start_containerd():
         [plugins."io.containerd.grpc.v1.cri"]
         sandbox_image = "{images.AGENT}:1"
         cni = {{ bin_dir = "/run/vm/usr/lib/cni", conf_dir = "{STATE}/cni" }}
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+        runtime_type = "io.containerd.runc.v2"
+        options = {{ SystemdCgroup = {json.dumps(driver == "systemd")} }}
         [timeouts]
         "io.containerd.timeout.shim.cleanup" = "5m"
         "io.containerd.timeout.shim.shutdown" = "5m"
@@ -134,12 +139,12 @@ def start_containerd():
     images.load_agent()
 
 
-def start_kubelet():
+def start_kubelet(driver):
     config = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": f"unix://{CONTAINERD}",
-        "cgroupDriver": "cgroupfs",
+        "cgroupDriver": driver,
         "enableServer": False,
         "authentication": {"webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},

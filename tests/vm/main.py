@@ -1,4 +1,4 @@
-"""Runs in the VM: the kernel's tests, and then those on a cluster."""
+"""Runs in the VM: the kernel's tests, that of the systemd unit, and then those on a cluster."""
 
 import argparse
 import os
@@ -10,8 +10,9 @@ import cluster
 import phases
 import pods
 import server
+import unit
 import weir
-from machine import LOGS, SHARED, STATE, run, say
+from machine import LOGS, SHARED, run, say
 
 # The test binaries that the host has put in the shared directory.
 KERNEL = ["capture", "fleet"]
@@ -27,6 +28,9 @@ def main():
         try:
             if name.partition("::")[0] in KERNEL:
                 test_kernel(*name.split("::", 1))
+            elif name == "unit":
+                prepare_server()
+                unit.test()
             else:
                 test_cluster(name, options)
             say(f"{name}: ok")
@@ -41,10 +45,11 @@ def main():
 
 
 def parse():
-    every = [*KERNEL, *phases.ALL]
+    every = [*KERNEL, "unit", *phases.ALL]
     parser = argparse.ArgumentParser(prog="cargo xtask test-vm")
     parser.add_argument("phases", nargs="*", default=every)
     parser.add_argument("--pods", type=int, required=True)
+    parser.add_argument("--driver", required=True)
     parser.add_argument("--shell", action="store_true")
     options = parser.parse_args()
     for name in {phase.partition("::")[0] for phase in options.phases} - set(every):
@@ -59,10 +64,14 @@ def test_kernel(name, part=""):
     subprocess.run([f"/run/{name}", part], env={**os.environ, "WEIR_BIN": "/run/weir"}, check=True)
 
 
-def test_cluster(name, options):
-    if not STATE.exists():
-        cluster.boot()
+def prepare_server():
+    cluster.prepare_node()
     server.start()
+
+
+def test_cluster(name, options):
+    prepare_server()
+    cluster.boot(options.driver)
     pods.delete_all()
     # Only what follows counts.
     weir.follow()

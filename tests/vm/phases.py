@@ -104,9 +104,8 @@ def reload(_):
     pods.create("ruled")
     weir.captured("ruled", "/ruled")
     ruled = pods.running("ruled")
-    rule = {"name": "forbidden", "deny": 'http.path == "/forbidden"'}
     weir.seen.clear()
-    weir.apply(config={"plugins": [{"name": "policy", "mode": "enforce", "config": {"rules": [rule]}}]})
+    weir.apply(config=server.FORBIDDING)
     assert wait_until("Weir reloads", lambda: weir.events("reload"))[0]["outcome"] == "applied"
     assert not call(ruled, "/forbidden") and "/forbidden" not in server.paths
     assert weir.captured("ruled", "/forbidden")["end"] == "denied"
@@ -203,11 +202,7 @@ def crash(_):
 
     pods.create("freed")
     freed = pods.running("freed")
-    weir.deploy(failClosed=False)
-    cluster.change("DELETE", weir.DAEMON_SET)
-    # This cluster has no garbage collector.
-    cluster.change("DELETE", weir.PODS)
-    wait_until("Weir is uninstalled", lambda: not cluster.get(weir.PODS)["items"])
+    weir.uninstall()
     assert (weir.redirects(freed), weir.pins()) == (0, 0) and call(freed, "/uninstalled")
 
 

@@ -65,7 +65,8 @@ def container_id(pod):
 
 
 def cgroup(pod):
-    return next(Path("/sys/fs/cgroup/kubepods").glob(f"**/pod{pod['metadata']['uid']}"))
+    """The systemd driver spells the uid with underscores."""
+    return next(Path("/sys/fs/cgroup").glob(f"kubepods*/**/*pod{pod['metadata']['uid'].replace('-', '?')}*"))
 
 
 def output(name):

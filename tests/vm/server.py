@@ -11,6 +11,10 @@ from machine import STATE
 HTTP, HTTPS = f"http://{NODE_ADDRESS}:8080", f"https://{NODE_ADDRESS}:8443"
 CERTIFICATE, KEY = STATE / "upstream.crt", STATE / "upstream.key"
 
+# A config that denies `/forbidden`.
+RULE = {"name": "forbidden", "deny": 'http.path == "/forbidden"'}
+FORBIDDING = {"plugins": ["mcp", "a2a", "inference", {"name": "policy", "mode": "enforce", "config": {"rules": [RULE]}}]}
+
 # The path of each request that has arrived.
 paths = []
 # `/stream` goes on until this is set.

@@ -12,12 +12,15 @@ from cluster import change, get, is_ready
 from machine import LOGS, WORKSPACE, run, wait_until
 
 NAMESPACE = "weir"
+CHART = WORKSPACE / "deploy/helm/weir"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DAEMON_SET = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/weir"
 
 # Each log stays open, since the kubelet removes it with its pod.
 logs = {}
 seen = []
+# The values of the release.
+installed = {}
 
 
 def deploy(**values):
@@ -31,9 +34,25 @@ def apply(**values):
         images.load_weir("1")
         change("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
     values = {"image": {"repository": images.WEIR, "tag": "1"}, "drainSeconds": 900, **values}
-    template = ["helm", "template", "weir", WORKSPACE / "deploy/helm/weir", f"--namespace={NAMESPACE}", "--values=-"]
-    manifests = run(*template, input=json.dumps(values))
-    run("kubectl", "apply", "--server-side", "--filename=-", input=manifests)
+    # Helm takes a minute here.
+    if values != installed:
+        helm("upgrade", "--install", "weir", CHART, "--values=-", input=json.dumps(values))
+        installed.clear()
+        installed.update(values)
+
+
+def uninstall():
+    """As docs/kubernetes.md says to."""
+    helm("upgrade", "weir", CHART, "--reuse-values", "--set=failClosed=false", "--wait", "--timeout=20m")
+    helm("uninstall", "weir")
+    installed.clear()
+    # This cluster has no garbage collector.
+    change("DELETE", PODS)
+    wait_until("Weir is uninstalled", lambda: not get(PODS)["items"])
+
+
+def helm(*arguments, input=None):
+    run("helm", f"--namespace={NAMESPACE}", *arguments, input=input)
 
 
 def settled():

@@ -18,6 +18,9 @@ pub(crate) struct Options {
     /// How many pods start at once
     #[arg(long, value_name = "N", default_value = "20")]
     pods: std::num::NonZeroU8,
+    /// The cgroup driver of the kubelet and containerd
+    #[arg(long, default_value = "systemd", value_parser = ["systemd", "cgroupfs"])]
+    driver: String,
     /// Open a shell in the VM afterwards
     #[arg(long)]
     shell: bool,
@@ -48,6 +51,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         Command::new(workspace().join("tests/vm/boot"))
             .arg(shared)
             .arg(format!("--pods={}", options.pods))
+            .arg(format!("--driver={}", options.driver))
             .args(options.shell.then_some("--shell"))
             .args(&options.phases),
     )
