@@ -4,7 +4,6 @@ mod inbound;
 mod pinning;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -12,7 +11,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(super) use inbound::refuse_the_host;
-use nix::sys::inotify::WatchDescriptor;
 use tokio::sync::{Notify, Semaphore};
 use weir_common::Notice;
 
@@ -24,6 +22,7 @@ use super::programs::{Failure, Links, Programs, describe};
 use super::sites::Sites;
 use super::target::{Lifetime, Target};
 use super::trust::{Answer, Injection, Injector};
+use super::watches::Watch;
 use super::{Context, Fails, SHUT, process_name, survey, tick, wait};
 use crate::error::Error;
 use crate::session::{Captured, Event};
@@ -44,9 +43,7 @@ pub(super) struct Attachment {
     /// Lasts as long as the redirecting.
     trust: RefCell<Option<Injection>>,
     sites: Sites,
-    watch: Option<WatchDescriptor>,
-    /// Signalled when the cgroup has gained a child.
-    birth: Notify,
+    cgroups: Rc<Watch>,
     /// Signalled when the kernel has seen a namespace that has no listener.
     stranger: Notify,
     /// Another Weir's programs have carried or refused its connections until now.
@@ -86,9 +83,7 @@ impl Attachment {
             context: Rc::clone(context),
             monitor: Monitor::new(&target.cgroup).map_err(|error| target.refusal(error))?,
             sites: Sites::new(slot, &target, context),
-            watch: (context.births.as_ref())
-                .and_then(|births| births.watch(&target.cgroup.path).ok()),
-            birth: Notify::new(),
+            cgroups: context.watches.watch(&target.cgroup),
             target,
             redirectors: RefCell::new(redirectors),
             followers: RefCell::new(followers),
@@ -107,6 +102,9 @@ impl Attachment {
         };
         let followed = attachment.follow_quic_setting(programs);
         followed.map_err(|error| attachment.target.refusal(describe(&*error)))?;
+        if survey::is_starting(&attachment.target.cgroup) {
+            attachment.cgroups.birth.notify_one();
+        }
         let listening = match attachment.monitor.state() {
             State::Empty => attachment.sites.listen_at_home(),
             State::Populated | State::Removed => attachment.sites.scan(&attachment.target.cgroup),
@@ -236,13 +234,6 @@ impl Attachment {
         }
     }
 
-    /// Takes note if one of the cgroups that have gained a child is this workload's.
-    pub(super) fn notice_births(&self, parents: &BTreeSet<WatchDescriptor>) {
-        if self.watch.is_some_and(|watch| parents.contains(&watch)) {
-            self.birth.notify_one();
-        }
-    }
-
     /// Keeps a listener in each of the workload's namespaces, and returns when the workload has ended.
     pub(super) async fn watch(&self) {
         let mut state = self.monitor.state();
@@ -257,17 +248,25 @@ impl Attachment {
                 _ => {}
             }
             let soon = |since: Instant| (Instant::now() + since.elapsed() / 8).into();
-            let due = settling.map_or(next_tick, soon);
-            let mut has_stranger = false;
+            let due = settling.map_or(next_tick, soon).min(next_tick);
+            let (mut has_stranger, mut has_birth) = (false, false);
             tokio::select! {
                 () = self.monitor.changed() => settling = Some(Instant::now()),
-                () = self.birth.notified() => settling = Some(Instant::now()),
+                () = self.cgroups.birth.notified() => has_birth = true,
+                () = self.cgroups.arrival.notified() => has_stranger = true,
                 () = self.stranger.notified() => has_stranger = true,
                 () = tokio::time::sleep_until(due) => {}
             }
 
             let start = Instant::now();
             let is_tick = start >= next_tick.into_std();
+            if has_birth {
+                self.cgroups.renew(&self.target.cgroup);
+                settling = Some(start);
+            }
+            let is_late = settling.is_some_and(|since| since.elapsed() > SETTLING);
+            // Before the scan, which must come after the runtime's last move.
+            let has_settled = is_late && !survey::is_starting(&self.target.cgroup);
             let before = std::mem::replace(&mut state, self.monitor.state());
             let must_scan = has_stranger || settling.is_some() || self.sites.has_lost_a_witness();
             if must_scan && let Err(error) = self.sites.scan(&self.target.cgroup) {
@@ -287,10 +286,8 @@ impl Attachment {
             if (before, state) == (State::Empty, State::Populated) {
                 self.look_for_older_connections();
             }
-            if settling
-                .take_if(|since| since.elapsed() > SETTLING)
-                .is_some()
-            {
+            settling.take_if(|_| has_settled);
+            if is_late {
                 self.look_for_sandbox();
                 self.look_for_host();
             }
@@ -403,9 +400,6 @@ impl Drop for Attachment {
             self.unpin();
         }
         self.detach();
-        if let Some((births, watch)) = self.context.births.as_ref().zip(self.watch) {
-            births.unwatch(watch);
-        }
     }
 }
 
@@ -414,7 +408,7 @@ pub(super) fn sandboxed(sandbox: &str) -> String {
     format!("it runs in {sandbox}, whose connections this kernel does not make")
 }
 
-/// How long a runtime may take from making a cgroup's first process to starting the container.
+/// How long a container may take to start, unless its runtime is still seen at work.
 const SETTLING: Duration = Duration::from_secs(2);
 
 /// A fifth of the shortest sleep that the runtime has.

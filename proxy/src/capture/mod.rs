@@ -39,6 +39,7 @@ mod tick;
 pub(crate) mod trust;
 mod upstream;
 pub(crate) mod wait;
+mod watches;
 mod workloads;
 
 use std::cell::{Cell, RefCell};
@@ -49,7 +50,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attachment::Attachment;
-use births::Births;
 pub(crate) use command::Scratch;
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub(crate) use host::{Host, join_cgroup_namespace, raise_open_files};
@@ -69,6 +69,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
 use trust::Injector;
 use wait::Waiter;
+use watches::Watches;
 use weir_common::{Caller, MAX_WORKLOADS, Notice};
 use workloads::{Entry, Workloads};
 
@@ -125,12 +126,9 @@ impl Capture {
         let (programs, maps, mut feeds) = Programs::new(verified, &settings)?;
         let home = Namespace::own()
             .map_err(|error| Error::new(format!("cannot open Weir's own namespace: {error}")))?;
-        // Without it, such a container is still noticed, at its first socket.
-        let births = Births::new()
-            .inspect_err(|error| tracing::warn!("cannot watch for new cgroups: {error}"));
         let (waiters, waiting) = mpsc::unbounded_channel();
         let context = Rc::new(Context {
-            births: births.ok(),
+            watches: Watches::new(),
             maps,
             entrances: Entrances::default(),
             overlap: Overlap::default(),
@@ -159,7 +157,7 @@ impl Capture {
                 }
             }
         });
-        let births = Task::spawn(Rc::clone(&workloads).follow_births(Rc::clone(&context)));
+        let births = Task::spawn(Rc::clone(&context.watches).forward());
         let answers = Task::spawn(wait::answer_all(waiting, Rc::clone(&workloads)));
         Ok(Self {
             programs: RefCell::new(programs),
@@ -352,7 +350,7 @@ impl Drop for Capture {
 
 /// What every workload and listener uses.
 struct Context {
-    births: Option<Births>,
+    watches: Rc<Watches>,
     maps: Maps,
     entrances: Entrances,
     overlap: Overlap,

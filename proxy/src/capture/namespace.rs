@@ -75,6 +75,12 @@ impl Namespace {
         Socket::new(domain, kind.nonblocking(), protocol)
     }
 
+    /// One of its files in `/proc/net`.
+    pub(super) fn statistics(&self, name: &str) -> io::Result<File> {
+        let _visit = self.enter()?;
+        File::open(format!("/proc/thread-self/net/{name}"))
+    }
+
     fn enter(&self) -> io::Result<Option<Visit<'_>>> {
         let Some(home) = &self.home else {
             return Ok(None);

@@ -215,10 +215,10 @@ impl Sites {
             seen.insert(inode);
             return Ok(());
         }
-        self.listen(
-            Namespace::of_thread(thread, &self.context.home)?,
-            Some(thread),
-        )
+        let namespace = Namespace::of_thread(thread, &self.context.home)?;
+        // If this fails, it would for each of the other threads there.
+        seen.insert(namespace.inode);
+        self.listen(namespace, Some(thread))
     }
 
     fn listen(&self, namespace: Arc<Namespace>, witness: Option<u32>) -> io::Result<()> {

@@ -38,7 +38,9 @@ impl TcpSocket {
         } else {
             libc::AF_INET6
         };
-        let mut body = header(family, u32::MAX);
+        // A `struct inet_diag_req_v2`, for any state.
+        let mut body = vec![family as u8, libc::IPPROTO_TCP as u8, 0, 0];
+        body.extend(u32::MAX.to_ne_bytes());
         body.extend([local, remote].map(|end| end.port().to_be_bytes()).concat());
         for end in [local, remote] {
             match end.ip() {
@@ -49,12 +51,9 @@ impl TcpSocket {
         // Any interface, and any cookie.
         body.extend([0; 4].iter().chain(&[0xff; 8]));
 
-        let mut found = Vec::new();
-        match query(namespace, &body, false, &mut found) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(found
-                .pop()
-                .filter(|socket| !socket.is_listening && !socket.is_closed)),
+        match query(namespace, SOCK_DIAG_BY_FAMILY, &body) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            found => Ok((found?.pop()).filter(|socket| !socket.is_listening && !socket.is_closed)),
         }
     }
 
@@ -85,14 +84,11 @@ impl TcpSocket {
     }
 
     fn in_states(namespace: &Namespace, states: &[u8]) -> io::Result<Vec<Self>> {
-        let states = states.iter().map(|state| 1 << state).sum();
-        let mut found = Vec::new();
-        for family in [libc::AF_INET, libc::AF_INET6] {
-            let mut body = header(family, states);
-            body.extend([0; 48]);
-            query(namespace, &body, true, &mut found)?;
-        }
-        Ok(found)
+        // A `struct inet_diag_req`. A dump walks a table that has all namespaces' sockets, and this
+        // older form of it covers both families in one walk.
+        let states: u32 = states.iter().map(|state| 1 << state).sum();
+        let body = [&[0; 52][..], &states.to_ne_bytes(), &[0; 4]].concat();
+        query(namespace, TCPDIAG_GETSOCK, &body)
     }
 
     fn parse(message: &[u8]) -> Option<Self> {
@@ -125,33 +121,22 @@ pub(crate) fn unread_at_home(client: SocketAddr, listener: SocketAddr) -> Option
     Some(TcpSocket::find(&home, client, listener).ok()??.unread)
 }
 
-/// A `struct inet_diag_req_v2`, up to the socket's id.
-fn header(family: libc::c_int, states: u32) -> Vec<u8> {
-    [
-        [family as u8, libc::IPPROTO_TCP as u8, 0, 0],
-        states.to_ne_bytes(),
-    ]
-    .concat()
-}
-
-fn query(
-    namespace: &Namespace,
-    body: &[u8],
-    is_dump: bool,
-    found: &mut Vec<TcpSocket>,
-) -> io::Result<()> {
+fn query(namespace: &Namespace, kind: u16, body: &[u8]) -> io::Result<Vec<TcpSocket>> {
     let request = Request {
         protocol: libc::NETLINK_SOCK_DIAG,
-        kind: SOCK_DIAG_BY_FAMILY,
-        is_dump,
+        kind,
+        is_dump: kind == TCPDIAG_GETSOCK,
         body,
     };
+    let mut found = Vec::new();
     request.send(namespace, |message| {
         found.extend(TcpSocket::parse(message));
         ControlFlow::Continue(())
-    })
+    })?;
+    Ok(found)
 }
 
+const TCPDIAG_GETSOCK: u16 = 18;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TIME_WAIT_TIMER: u8 = 3;
 

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -10,6 +11,7 @@ use weir_common::Address;
 use super::cgroup::Cgroup;
 use super::namespace::Namespace;
 use super::sockets::TcpSocket;
+use super::trust::is_runtime;
 use crate::config::CaptureConfig;
 
 /// The destinations of the cgroup's open connections that would be captured if they were made now.
@@ -44,11 +46,18 @@ pub(super) fn direct_connections(
 
 /// The sandbox that the cgroup runs, if it is one with a network stack of its own.
 pub(super) fn sandbox(cgroup: &Cgroup) -> Option<&'static str> {
-    cgroup.processes().ok()?.into_iter().find_map(|process| {
-        // The link needs none of the process's memory, whose lock the process could hold.
-        let executable = fs::read_link(format!("/proc/{process}/exe")).ok()?;
-        sandbox_of(&executable.to_string_lossy())
-    })
+    executables(cgroup).find_map(|executable| sandbox_of(&executable.to_string_lossy()))
+}
+
+/// Whether a runtime is at work in the cgroup, and so may yet enter another namespace.
+pub(super) fn is_starting(cgroup: &Cgroup) -> bool {
+    executables(cgroup).any(|executable| is_runtime(&executable))
+}
+
+fn executables(cgroup: &Cgroup) -> impl Iterator<Item = PathBuf> {
+    let processes = cgroup.processes().unwrap_or_default().into_iter();
+    // The link needs none of the process's memory, whose lock the process could hold.
+    processes.flat_map(|process| fs::read_link(format!("/proc/{process}/exe")))
 }
 
 fn sandbox_of(executable: &str) -> Option<&'static str> {

@@ -1,16 +1,16 @@
 //! The workloads that are attached, by their slots in the kernel's maps.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tokio::sync::Notify;
 use weir_common::MAX_FLOWS;
 
+use super::Task;
 use super::attachment::Attachment;
 use super::departure::Departures;
 use super::maps::Maps;
-use super::{Context, Task};
 
 pub(super) struct Workloads {
     pub(super) by_slot: RefCell<BTreeMap<u32, Entry>>,
@@ -31,18 +31,6 @@ impl Workloads {
             departures: Departures::default(),
             largest_share: Cell::new(largest_share),
             emptied: Notify::new(),
-        }
-    }
-
-    pub(super) async fn follow_births(self: Rc<Self>, context: Rc<Context>) {
-        let Some(births) = &context.births else {
-            return;
-        };
-        while let Ok(parents) = births.next().await {
-            let parents: BTreeSet<_> = parents.collect();
-            for entry in self.by_slot.borrow().values() {
-                entry.attachment.notice_births(&parents);
-            }
         }
     }
 

@@ -1,12 +1,15 @@
 //! What passes unseen is reported.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 use socket2::{Domain, Type};
 use weir_tests::{
-    Agent, Cgroup, Namespace, Network, Scene, Weir, assert_connected, is_proxied, wait_until,
+    Agent, Cgroup, Namespace, Network, Scene, Weir, assert_connected, is_proxied, succeed,
+    wait_until,
 };
 
 use crate::{listeners, says};
@@ -60,13 +63,9 @@ fn c8_a_sandbox_is_never_shown_as_covered() {
     let scene = Scene::create();
     // What marks a gVisor pod on the host is a process that runs `runsc`.
     let runsc = scene.directory.path().join("runsc");
-    weir_tests::succeed(
-        std::process::Command::new("cp")
-            .arg("/bin/bash")
-            .arg(&runsc),
-    );
+    succeed(Command::new("cp").arg("/bin/bash").arg(&runsc));
     let mut sandbox = scene.cgroup.command(&scene.network.client, &runsc);
-    let mut sandbox = sandbox.stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let mut sandbox = sandbox.stdin(Stdio::piped()).spawn().unwrap();
     let executable = format!("/proc/{}/exe", sandbox.id());
     wait_until("it runs", || {
         fs::read_link(&executable).is_ok_and(|path| path == runsc)
@@ -101,6 +100,47 @@ fn a_connection_from_a_new_namespace_is_reported_and_the_next_is_captured() {
             &listener.accept().unwrap().0,
         )
     });
+}
+
+#[test]
+fn a_process_at_any_depth_is_listened_for_before_it_makes_a_socket() {
+    let scene = Scene::create();
+    let middle = scene.cgroup.child("middle");
+    let early = middle.child("early");
+    let weir = scene.weir(&["--cgroup", middle.as_str()]);
+    // The two workloads have watched the same cgroups.
+    succeed(weir.client("detach").args(["--cgroup", middle.as_str()]));
+    let is_listened_for = |cgroup: &Cgroup| {
+        let namespace = Namespace::create();
+        let mut process = cgroup.command(&namespace, "cat");
+        let mut process = process.stdin(Stdio::piped()).spawn().unwrap();
+        wait_until("Weir listens", || !listeners(&namespace).is_empty());
+        process.wait().unwrap();
+    };
+    is_listened_for(&early);
+    is_listened_for(&early.child("late"));
+}
+
+#[test]
+fn a_runtime_that_is_at_work_during_the_attach_is_followed_into_its_namespace() {
+    let (scene, namespace) = (Scene::create(), Namespace::create());
+    // Weir also looks again when a process that it keeps an eye on leaves, so that must be another.
+    let _witness = Agent::start(&scene.cgroup, &scene.network.client);
+    let runc = scene.directory.path().join("runc");
+    succeed(Command::new("cp").arg("/usr/bin/python3").arg(&runc));
+    let script = "import ctypes, sys; print(flush=True); input(); \
+        ctypes.CDLL(None).setns(2, 0); sys.stdin.read()";
+    let target = namespace.run(|| fs::File::open("/proc/thread-self/ns/net").unwrap());
+    let mut runtime = scene.cgroup.command(&scene.network.client, &runc);
+    runtime.args(["-c", script]).stderr(target);
+    let runtime = runtime.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut runtime = runtime.spawn().unwrap();
+    (runtime.stdout.as_mut().unwrap().read_exact(&mut [0])).unwrap();
+
+    let _weir = scene.weir(&[]);
+    writeln!(runtime.stdin.as_ref().unwrap()).unwrap();
+    wait_until("Weir listens", || !listeners(&namespace).is_empty());
+    runtime.wait().unwrap();
 }
 
 #[test]

@@ -66,6 +66,21 @@ fn where_no_app_listens_a_caller_is_refused_as_without_weir() {
 }
 
 #[test]
+fn a_listener_outside_the_workload_is_followed_as_it_comes_and_moves() {
+    let scene = Scene::create();
+    let (inside, outside) = (&scene.network.client, &scene.network.server);
+    let _weir = scene.weir(&[INBOUND]);
+    let bind = |address| inside.run(|| TcpListener::bind(at(address)).unwrap());
+    let sidecar = bind(V6);
+    wait_until("it is steered", || is_steered(outside, V6, &sidecar));
+    stop(sidecar);
+    let sidecar = bind(LOOPBACK_V6);
+    wait_until("it is steered", || {
+        is_steered(inside, LOOPBACK_V6, &sidecar)
+    });
+}
+
+#[test]
 fn an_app_on_loopback_is_out_of_reach_even_before_weir_knows_of_it() {
     let scene = Scene::create();
     let weir = scene.weir(&[INBOUND]);

@@ -1,12 +1,11 @@
 //! Trust for a workload that is attached while Weir runs.
 
-use std::fs;
 use std::process::Stdio;
 
 use serde_json::json;
 use weir_tests::{Cgroup, succeed, wait_until};
 
-use crate::{DEBIAN, Stage, copies, read};
+use crate::{DEBIAN, Stage, copies, hang, read, trust_threads};
 
 #[test]
 fn trust_comes_with_each_attach_and_goes_with_a_detach() {
@@ -25,24 +24,12 @@ fn trust_comes_with_each_attach_and_goes_with_a_detach() {
 #[test]
 fn the_thread_that_carries_traffic_does_not_wait_for_a_hung_injection() {
     let (stage, cgroup) = (Stage::create(), Cgroup::create());
-    let hung = stage.pki.path("hung");
-    let script = format!(
-        "mkdir {hung}; exec 3<>/dev/fuse
-        mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung {hung}
-        export CURL_CA_BUNDLE={hung}/ca.pem"
-    );
-    let _workload = stage.unshared(&cgroup, &script);
+    let _workload = stage.unshared(&cgroup, &hang(&stage.pki.path("hung")));
     let weir = stage.weir("--admin", &stage.pki.path("weir.sock"));
     let mut attach = weir.client("attach");
     attach.args(["--cgroup", cgroup.as_str()]);
     let mut attach = attach.stdout(Stdio::null()).spawn().unwrap();
-    wait_until("the injection has begun", || {
-        let threads = fs::read_dir(format!("/proc/{}/task", weir.pid())).unwrap();
-        let mut names = threads
-            .flatten()
-            .flat_map(|it| fs::read(it.path().join("comm")));
-        names.any(|name| name == b"weir-trust\n")
-    });
+    wait_until("the injection has begun", || trust_threads(&weir) > 0);
     // Only that thread can answer this.
     assert_eq!(weir.get("/v1/workloads").1, json!({"workloads": []}));
     assert!(attach.wait().unwrap().success());

@@ -2,12 +2,13 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::Command;
 
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use serde_json::json;
-use weir_tests::{Cgroup, Weir, put};
+use weir_tests::{Cgroup, Weir, put, succeed, wait_until};
 
-use crate::{DEBIAN, Idler, Stage, copies, link, read};
+use crate::{DEBIAN, Idler, Stage, copies, hang, link, read};
 
 #[test]
 fn only_regular_bundles_inside_the_root_are_taken() {
@@ -79,17 +80,33 @@ fn an_argument_that_names_a_kernel_interface_is_not_read() {
 fn a_file_system_that_never_answers_stops_neither_the_start_nor_the_undoing() {
     let (stage, cgroup) = (Stage::create(), Cgroup::create());
     let (good, hung) = (stage.pki.path("public.pem"), stage.pki.path("hung"));
-    let script = format!(
-        "mkdir {hung}; exec 3<>/dev/fuse
-        mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung {hung}
-        export SSL_CERT_FILE={good} CURL_CA_BUNDLE={hung}/ca.pem"
-    );
+    let script = format!("export SSL_CERT_FILE={good}; {}", hang(&hung));
     let workload = stage.unshared(&cgroup, &script);
     let mut weir = stage.weir("--cgroup", cgroup.as_str());
     weir.diagnostic("its files did not answer");
     assert!(stage.is_injected(&workload.read(&good)));
     assert!(weir.stop().success());
     assert_eq!(copies(workload.pid()), [""; 0]);
+}
+
+#[test]
+fn a_hung_container_is_tried_again_and_its_neighbour_is_covered_meanwhile() {
+    let (stage, cgroup) = (Stage::create(), Cgroup::create());
+    let (good, hung) = (stage.pki.path("public.pem"), stage.pki.path("hung"));
+    let weir = stage.weir("--cgroup", cgroup.as_str());
+    let sick = stage.unshared(&cgroup, &hang(&hung));
+    let neighbour = stage.unshared(&cgroup, &format!("export SSL_CERT_FILE={good}"));
+    wait_until("it is covered", || {
+        stage.is_injected(&neighbour.read(&good))
+    });
+    weir.diagnostic("its files did not answer");
+
+    let bundle = format!("{hung}/ca.pem");
+    fs::copy(&good, &bundle).unwrap();
+    let mut unmount = Command::new("nsenter");
+    unmount.arg(format!("--mount=/proc/{}/ns/mnt", sick.pid()));
+    succeed(unmount.args(["umount", "--no-mtab", "--lazy", "--no-canonicalize", &hung]));
+    wait_until("it is covered", || stage.is_injected(&sick.read(&bundle)));
 }
 
 #[test]
@@ -135,18 +152,25 @@ fn a_mount_that_would_propagate_is_refused() {
 }
 
 #[test]
-fn a_workload_with_no_bundle_is_captured_with_a_warning() {
-    let (stage, cgroup) = (Stage::create(), Cgroup::create());
-    let (empty, mut command) = (
-        stage.pki.path("empty"),
-        cgroup.command(&stage.host, "unshare"),
-    );
-    fs::create_dir(&empty).unwrap();
-    let script = "import os, sys, time; name = os.open('/proc/self/comm', os.O_WRONLY); \
-        os.chroot(sys.argv[1]); os.chdir('/'); os.write(name, b'sleep'); time.sleep(600)";
-    let _workload = Idler::start(command.args(["--mount", "python3", "-c", script, &empty]));
-    let weir = stage.weir("--cgroup", cgroup.as_str());
-    weir.diagnostic("found no certificate bundle");
+fn a_workload_with_no_bundle_is_captured_with_a_warning_unless_it_is_a_sandbox() {
+    for (program, is_warned) in [("agent", true), ("pause", false)] {
+        let (stage, cgroup) = (Stage::create(), Cgroup::create());
+        let (empty, python) = (stage.pki.path("empty"), stage.pki.path(program));
+        fs::create_dir(&empty).unwrap();
+        succeed(Command::new("cp").args(["/usr/bin/python3", &python]));
+        let script = "import os, sys, time; name = os.open('/proc/self/comm', os.O_WRONLY); \
+            os.chroot(sys.argv[1]); os.chdir('/'); os.write(name, b'sleep'); time.sleep(600)";
+        let mut command = cgroup.command(&stage.host, "unshare");
+        let _workload = Idler::start(command.args(["--mount", &python, "-c", script, &empty]));
+        let mut weir = stage.weir("--cgroup", cgroup.as_str());
+        assert!(weir.stop().success());
+        let said = weir.diagnostics();
+        assert_eq!(
+            said.contains("found no certificate bundle"),
+            is_warned,
+            "{said}"
+        );
+    }
 }
 
 #[test]

@@ -114,6 +114,17 @@ fn each_container_that_starts_in_an_empty_cgroup_is_covered_once_it_has_its_root
 }
 
 #[test]
+fn a_process_that_is_moved_in_while_it_sleeps_is_covered() {
+    let (stage, cgroup, other) = (Stage::create(), Cgroup::create(), Cgroup::create());
+    let (bundle, inner) = (stage.pki.path("public.pem"), cgroup.child("inner"));
+    let script = format!("export SSL_CERT_FILE={bundle}");
+    let (_first, second) = (stage.unshared(&inner, ""), stage.unshared(&other, &script));
+    let _weir = stage.weir("--cgroup", cgroup.as_str());
+    fs::write(inner.path().join("cgroup.procs"), second.pid().to_string()).unwrap();
+    wait_until("it is covered", || stage.is_injected(&second.read(&bundle)));
+}
+
+#[test]
 fn a_namespace_that_the_workload_has_left_is_restored_and_let_go() {
     let (stage, cgroup, other) = (Stage::create(), Cgroup::create(), Cgroup::create());
     let bundle = stage.pki.path("public.pem");

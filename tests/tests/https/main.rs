@@ -7,6 +7,7 @@ mod exec;
 mod hostile;
 mod lifecycle;
 mod renegotiation;
+mod sharing;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -114,6 +115,22 @@ fn copies(pid: u32) -> Vec<String> {
     mounts
         .map(|line| line.split(' ').nth(1).unwrap().into())
         .collect()
+}
+
+/// How many threads Weir has for injecting trust.
+fn trust_threads(weir: &Weir) -> usize {
+    let threads = fs::read_dir(format!("/proc/{}/task", weir.pid())).unwrap();
+    let names = (threads.flatten()).flat_map(|it| fs::read(it.path().join("comm")));
+    names.filter(|name| name == b"weir-trust\n").count()
+}
+
+/// Makes `directory` a file system that never answers, for as long as the shell's process lives.
+fn hang(directory: &str) -> String {
+    format!(
+        "mkdir {directory}; exec 3<>/dev/fuse
+        mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung {directory}
+        export CURL_CA_BUNDLE={directory}/ca.pem"
+    )
 }
 
 fn link(root: &Path, path: &str, target: &str) {

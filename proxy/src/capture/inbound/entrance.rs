@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use weir_common::{Bound, Door};
 
 use super::dial::{App, Stage};
+use super::tally::Tally;
 use super::{Member, Program};
 use crate::capture::namespace::Namespace;
 use crate::capture::programs::describe;
@@ -191,12 +192,16 @@ impl Entrance {
 
     /// The kernel tells when a workload listens, but not when it stops, or when another process does.
     async fn follow_listeners(self: Rc<Self>) {
+        let (mut tally, mut is_known) = (Tally::of(&self.namespace), false);
         loop {
-            let _ = tokio::time::timeout_at(tick::next(), self.stale.notified()).await;
-            let start = Instant::now();
-            if let Err(error) = self.survey() {
-                tracing::debug!("cannot list the listeners of a namespace: {error}");
+            let told = tokio::time::timeout_at(tick::next(), self.stale.notified()).await;
+            if !tally.has_changed() && told.is_err() && is_known {
+                continue;
             }
+            let start = Instant::now();
+            let explain =
+                |error: &_| tracing::debug!("cannot list the listeners of a namespace: {error}");
+            is_known = self.survey().inspect_err(explain).is_ok();
             // However often a workload listens, this takes a fifth of the thread at most.
             tokio::time::sleep(start.elapsed() * 4).await;
         }

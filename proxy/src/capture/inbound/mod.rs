@@ -7,6 +7,7 @@ mod dial;
 mod entrance;
 mod member;
 mod program;
+mod tally;
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -1,16 +1,19 @@
 //! What a helper is asked and what it answers, and the wait for it.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Child, Command, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::rc::Rc;
+use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{sleep, timeout};
 
 use super::helper::SUBCOMMAND;
 use super::program::Program;
@@ -30,6 +33,8 @@ pub(super) struct Order {
     pub(super) users: Users,
     /// How long to look beyond where the users point.
     pub(super) search: Duration,
+    /// Without one, no copy is shared.
+    pub(super) store: Option<PathBuf>,
 }
 
 /// Whose bundles are wanted.
@@ -56,89 +61,80 @@ pub(super) enum Report {
     Done,
 }
 
-/// A helper at work. Dropping it kills it.
-pub(super) struct Running {
-    child: Option<Child>,
-    answer: io::PipeReader,
-    deadline: Instant,
-}
-
-impl Job {
-    pub(super) fn start(&self) -> io::Result<Running> {
-        let (answer, output) = io::pipe()?;
-        let mut child = Command::new("/proc/self/exe")
-            .arg0("weir")
-            .arg(SUBCOMMAND)
-            .stdin(Stdio::piped())
-            .stdout(output)
-            // One that hangs must not keep Weir's own output open.
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()?;
-        let input = child.stdin.take();
-        let running = Running {
-            child: Some(child),
-            answer,
-            deadline: Instant::now() + DEADLINE,
-        };
-        // The helper reads all of this before it touches the workload.
-        if let Some(mut input) = input {
-            input.write_all(&serde_json::to_vec(self)?)?;
-        }
-        Ok(running)
+impl Report {
+    pub(super) fn is_trusting(&self) -> bool {
+        matches!(self, Self::Injected(_) | Self::Present(_))
     }
 }
 
-impl Running {
-    /// Returns the reports so far, once the helper is done or late, or `is_cancelled`. The last is
-    /// `Done` or `Failed`, unless it was cancelled.
-    pub(super) fn finish(mut self, is_cancelled: impl Fn() -> bool) -> Vec<Report> {
+/// A helper's right to work in its namespace.
+pub(super) struct Turn {
+    pub(super) guard: OwnedMutexGuard<()>,
+    /// Kept for as long as the process exists.
+    pub(super) presence: Rc<()>,
+}
+
+impl Job {
+    /// Returns a helper's reports once it is done or late. The last is `Done` or `Failed`. Dropping
+    /// the future kills the helper.
+    pub(super) async fn run(self, turn: Turn) -> Vec<Report> {
         let mut answer = Vec::new();
-        let ending = self.read(&mut answer, &is_cancelled);
+        let ending = timeout(DEADLINE, self.ask(turn, &mut answer)).await;
         let lines = answer.split(|&byte| byte == b'\n');
         let mut reports: Vec<_> = lines.flat_map(serde_json::from_slice).collect();
-        if !matches!(reports.last(), Some(Report::Done | Report::Failed(_))) && !is_cancelled() {
+        if !matches!(reports.last(), Some(Report::Done | Report::Failed(_))) {
             reports.push(Report::Failed(match ending {
-                Ok(()) => "the helper ended early".into(),
-                Err(error) => error.to_string(),
+                Ok(Ok(())) => "the helper ended early".into(),
+                Ok(Err(error)) => format!("cannot run a helper: {error}"),
+                Err(_) => format!("its files did not answer within {DEADLINE:?}"),
             }));
         }
         reports
     }
 
-    fn read(&mut self, answer: &mut Vec<u8>, is_cancelled: impl Fn() -> bool) -> io::Result<()> {
-        let mut buffer = [0; 4096];
-        while !is_cancelled() {
-            let mut wanted = [PollFd::new(self.answer.as_fd(), PollFlags::POLLIN)];
-            if poll(&mut wanted, POLL_MILLISECONDS).is_ok_and(|ready| ready > 0) {
-                match self.answer.read(&mut buffer)? {
-                    0 => break,
-                    length => answer.extend(&buffer[..length]),
-                }
-            } else if Instant::now() > self.deadline {
-                let reason = format!("its files did not answer within {DEADLINE:?}");
-                return Err(io::Error::other(reason));
-            }
-        }
-        Ok(())
+    async fn ask(&self, turn: Turn, answer: &mut Vec<u8>) -> io::Result<()> {
+        let ((mut question, input), (output, mut replies)) = (pipe::pipe()?, pipe::pipe()?);
+        let child = Command::new("/proc/self/exe")
+            .arg0("weir")
+            .arg(SUBCOMMAND)
+            .stdin(input.into_blocking_fd()?)
+            .stdout(output.into_blocking_fd()?)
+            // One that hangs must not keep Weir's own output open.
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let _helper = Helper(Some((child, turn)));
+        question.write_all(&serde_json::to_vec(self)?).await?;
+        drop(question);
+        replies.read_to_end(answer).await.map(drop)
     }
 }
 
-impl Drop for Running {
+/// Dropping it kills it.
+struct Helper(Option<(Child, Turn)>);
+
+impl Drop for Helper {
     fn drop(&mut self) {
-        let Some(mut child) = self.child.take() else {
+        let Some((mut child, Turn { guard, presence })) = self.0.take() else {
             return;
         };
         let _ = child.kill();
-        // A mount under way must land before anything is undone. But even SIGKILL waits for a FUSE
-        // server that has taken a request, so such a helper is left to a thread.
-        for _ in 0..200 {
-            if !matches!(child.try_wait(), Ok(None)) {
-                return;
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
-        let _ = thread::Builder::new().spawn(move || child.wait());
+        tokio::task::spawn_local(async move {
+            // A mount under way must land before anything is undone. But even SIGKILL waits for a
+            // FUSE server that has taken a request.
+            let _ = timeout(LAST_WORDS, reap(&mut child)).await;
+            drop(guard);
+            reap(&mut child).await;
+            drop(presence);
+        });
+    }
+}
+
+async fn reap(child: &mut Child) {
+    let mut pause = Duration::from_millis(1);
+    while matches!(child.try_wait(), Ok(None)) {
+        sleep(pause).await;
+        pause = DEADLINE.min(pause * 2);
     }
 }
 
@@ -150,5 +146,5 @@ pub(super) fn lend(file: &File) -> PathBuf {
 /// Several times what the longest search takes.
 const DEADLINE: Duration = Duration::from_secs(8);
 
-/// How soon a cancellation is noticed.
-const POLL_MILLISECONDS: u8 = 20;
+/// How long a killed helper keeps its turn.
+const LAST_WORDS: Duration = Duration::from_millis(200);

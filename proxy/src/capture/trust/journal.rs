@@ -51,6 +51,14 @@ impl Journal {
         }
     }
 
+    pub(super) fn record_undoing(&mut self, reports: &[Report]) {
+        if let Some(Report::Failed(reason)) = reports.last() {
+            self.warn(&format!(
+                "Weir's CA may still be trusted, until the workload restarts: {reason}"
+            ));
+        }
+    }
+
     pub(super) fn warn(&mut self, warning: &str) {
         if self.warnings.len() < MAX_WARNINGS && self.warnings.insert(warning.to_owned()) {
             tracing::warn!(workload = self.workload, "{warning}");

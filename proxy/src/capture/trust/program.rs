@@ -50,13 +50,18 @@ impl Program {
 }
 
 /// Whether `executable` is a container runtime's. runc runs a nameless copy of itself.
-pub(super) fn is_runtime(executable: &Path) -> bool {
+pub(in crate::capture) fn is_runtime(executable: &Path) -> bool {
     let name = executable.file_name().unwrap_or_default().as_bytes();
     let name = name.strip_prefix(b"memfd:").unwrap_or(name);
     let word = name.split(|byte| !byte.is_ascii_alphanumeric()).next();
     matches!(word, Some(b"runc" | b"crun" | b"youki"))
         || executable.to_string_lossy().contains("_cloned:")
         || matches!(executable.to_str(), Some("/" | "/ (deleted)"))
+}
+
+/// Whether `executable` uses no bundle: it is a runtime's, CRI-O's monitor, or a pod's sandbox.
+pub(super) fn is_idle(executable: &Path) -> bool {
+    is_runtime(executable) || executable.ends_with("conmon") || executable.ends_with("pause")
 }
 
 const MAX_PATHS: usize = 64;

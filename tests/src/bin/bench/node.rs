@@ -23,7 +23,7 @@ pub(crate) fn measure(filter: &str) {
     }
     println!(
         "| {NAME} | Attach, median ms | Worst | All at start, ms each | Weir, KiB each | \
-         Kernel, KiB each | Descriptors each | Idle CPU, % | Left: descriptors, threads, KiB each |"
+         Kernel, KiB each | Descriptors each | CPU, %: asleep, awake | Left: descriptors, threads, KiB each |"
     );
     println!("{}|", "|---".repeat(9));
     let node = Node::create();
@@ -95,9 +95,8 @@ impl Node {
         Self::prove(mode, &weir, counted);
         let attached = Usage::settled(&weir);
 
-        let cpu = Process(weir.pid()).cpu();
-        sleep(IDLE);
-        let idle = (Process(weir.pid()).cpu() - cpu).div_duration_f64(IDLE);
+        let asleep = busy_share(&weir, || {});
+        let awake = busy_share(&weir, || counted.iter().for_each(Workload::wake));
 
         let cgroups: Vec<_> = counted.iter().map(|it| it.cgroup.path()).collect();
         let (status, answer) = weir.post("/v1/detach", &json!({"cgroups": cgroups}).to_string());
@@ -121,7 +120,7 @@ impl Node {
             each(attached.resident - before.resident),
             each(attached.kernel - before.kernel),
             each(attached.descriptors - before.descriptors),
-            rounded(idle * 100.0),
+            format!("{}, {}", rounded(asleep * 100.0), rounded(awake * 100.0)),
             format!(
                 "{}, {}, {}",
                 left.descriptors - before.descriptors,
@@ -166,6 +165,16 @@ impl Node {
     }
 }
 
+/// How much of a core Weir takes with no traffic, while `step` is done twice a second.
+fn busy_share(weir: &Weir, step: impl Fn()) -> f64 {
+    let (cpu, start) = (Process(weir.pid()).cpu(), Instant::now());
+    while start.elapsed() < IDLE {
+        step();
+        sleep(Duration::from_millis(500));
+    }
+    (Process(weir.pid()).cpu() - cpu).div_duration_f64(start.elapsed())
+}
+
 /// A process with a cgroup, a network namespace and a mount namespace of its own.
 struct Workload {
     process: Child,
@@ -187,7 +196,7 @@ impl Workload {
         let mut command = cgroup.command(&namespace, "unshare");
         command.args(["--mount", "sh", "-ec", script, image]);
         command.arg(format!(
-            "while read port; do true <>/dev/tcp/{ADDRESS}/$port; done"
+            "while read port; do [ -z \"$port\" ] || true <>/dev/tcp/{ADDRESS}/$port; done"
         ));
         let process = command.stdin(Stdio::piped()).spawn().expect("start it");
         let name = format!("/proc/{}/comm", process.id());
@@ -208,6 +217,11 @@ impl Workload {
         let mut orders = self.process.stdin.as_ref().expect("it is piped");
         writeln!(orders, "{port}").expect("tell it to connect");
         self.server.accept().expect("accept");
+    }
+
+    /// Has it run for a moment, as a process with a timer does.
+    fn wake(&self) {
+        writeln!(self.process.stdin.as_ref().expect("it is piped")).expect("wake it");
     }
 
     fn is_steered(&self) -> bool {
@@ -269,4 +283,6 @@ const KERNEL: [&str; 5] = ["Slab", "Percpu", "VmallocUsed", "PageTables", "Shmem
 
 /// Time for Weir and the kernel to give back what they have freed.
 const SETTLE: Duration = Duration::from_secs(5);
-const IDLE: Duration = Duration::from_secs(5);
+
+/// Long enough for the slowest of Weir's rounds.
+const IDLE: Duration = Duration::from_secs(10);

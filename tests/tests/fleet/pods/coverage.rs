@@ -1,9 +1,36 @@
 //! Which pods are attached, and when.
 
+use std::io::Read;
+use std::process::Stdio;
+
 use serde_json::json;
-use weir_tests::{Agent, Weir, is_proxied, wait_until};
+use weir_tests::{Agent, Pki, Weir, is_proxied, wait_until};
 
 use super::node::{Node, catch_up, count, pod, said};
+
+#[test]
+fn a_pod_that_cannot_be_given_trust_is_attached_all_the_same() {
+    let (node, pki) = (Node::create(), Pki::create());
+    let running = node.start("agent");
+    let options = pki.options("intercept: [api.test], trust: inject");
+    let weir = node.weir(&[&options[0], &options[1]]);
+    // It is in Weir's mount namespace, and so is refused unless it is a pod.
+    let mut process = running.cgroup.command(&running.network.client, "nsenter");
+    process.arg(format!("--mount=/proc/{}/ns/mnt", weir.pid()));
+    let mut process = process
+        .args(["sh", "-c", "echo; exec cat"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    (process.stdout.as_mut().unwrap().read_exact(&mut [0])).unwrap();
+    drop(running.agent);
+
+    node.api.apply(&pod("agent"));
+    said(&weir, "attached", "agent", "");
+    weir.diagnostic("processes that share the host's mount namespace");
+    process.wait().unwrap();
+}
 
 #[test]
 fn a_pod_is_attached_in_any_layout_whichever_of_it_and_its_cgroup_comes_first() {

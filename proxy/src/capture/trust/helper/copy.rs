@@ -5,7 +5,6 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::PathBuf;
 
 use rustix::fs::{OFlags, XattrFlags, fgetxattr, fsetxattr, mkdirat, symlinkat};
 use rustix::io::Errno;
@@ -13,19 +12,21 @@ use rustix::io::Errno;
 use super::namespace::{Namespace, mount_id, read_link};
 use super::root::{entries, holds_files, open_at};
 
+#[derive(Hash)]
 pub(super) struct Node {
     pub(super) contents: Contents,
     pub(super) access: Access,
 }
 
+#[derive(Hash)]
 pub(super) enum Contents {
     File(Vec<u8>),
-    Link(PathBuf),
+    Link(OsString),
     Directory(BTreeMap<OsString, Node>),
 }
 
 /// A copy lies where its original does and has the same of these, so it has the same readers.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(super) struct Access {
     owner: (u32, u32),
     mode: u32,
@@ -48,9 +49,11 @@ impl Node {
     /// About what it takes on a tmpfs.
     pub(super) fn size(&self) -> u64 {
         match &self.contents {
-            Contents::File(bytes) => bytes.len() as u64,
+            Contents::File(bytes) => (bytes.len() as u64).next_multiple_of(PAGE_SIZE),
             Contents::Link(_) => ENTRY_SIZE,
-            Contents::Directory(entries) => entries.values().map(Self::size).sum(),
+            Contents::Directory(entries) => {
+                ENTRY_SIZE + entries.values().map(Self::size).sum::<u64>()
+            }
         }
     }
 
@@ -95,7 +98,7 @@ impl Reader<'_> {
         self.room = (self.room.checked_sub(size.max(ENTRY_SIZE))).ok_or_else(too_large)?;
         if metadata.is_symlink() {
             return Ok(Node {
-                contents: Contents::Link(read_link(original, "")?),
+                contents: Contents::Link(read_link(original, "")?.into()),
                 access: Access::default(),
             });
         }
@@ -162,6 +165,7 @@ const MAX_SIZE: u64 = 4 << 20;
 
 /// The least that an entry counts for, which bounds their number.
 const ENTRY_SIZE: u64 = 1024;
+const PAGE_SIZE: u64 = 4096;
 
 /// Debian's directory of certificates has one below it, for Java.
 const MAX_DEPTH: u8 = 2;

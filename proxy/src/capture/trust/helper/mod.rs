@@ -8,6 +8,7 @@ mod hashed;
 mod namespace;
 mod process;
 mod root;
+mod shelf;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -22,6 +23,7 @@ use namespace::Namespace;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use root::Root;
+use rustix::fs::OFlags;
 
 use super::job::{Job, Order, Report, Users};
 
@@ -46,6 +48,7 @@ fn work() -> io::Result<()> {
         certificate,
         users,
         search,
+        store,
     }) = job.order
     else {
         return namespace.unmount_copies(None);
@@ -66,6 +69,7 @@ fn work() -> io::Result<()> {
         namespace: &namespace,
         certificate: &certificate,
         label,
+        store: store.and_then(|path| namespace.open_proc(&path, OFlags::RDONLY).ok()),
         seen: HashSet::new(),
     };
     let mounts = namespace.mounts()?;
@@ -88,6 +92,7 @@ struct Visit<'a> {
     namespace: &'a Namespace,
     certificate: &'a str,
     label: String,
+    store: Option<File>,
     /// Real paths, from the namespace's root.
     seen: HashSet<PathBuf>,
 }
@@ -140,7 +145,7 @@ impl Visit<'_> {
         {
             return Err(io::Error::other("the workload has too many bundles"));
         }
-        self.namespace.mount_over(original, &node, &self.label)?;
+        (self.namespace).mount_over(original, &node, &self.label, self.store.as_ref())?;
         Ok(Report::Injected(name))
     }
 }

@@ -4,23 +4,21 @@ use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::fchdir;
-use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags, fstatvfs, readlinkat, statx};
+use rustix::fs::{AtFlags, OFlags, StatxFlags, fstatvfs, readlinkat, statx};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, FsPickFlags, MountAttrFlags, MountFlags, MountPropagationFlags,
-    MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create, fsconfig_reconfigure,
-    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, fspick, mount_change, mount_remount,
-    move_mount, open_tree, unmount,
+    MountPropagationFlags, MoveMountFlags, UnmountFlags, mount_change, move_mount, unmount,
 };
 
 use super::copy::Node;
 use super::root::{Root, open_at};
+use super::shelf;
 use crate::capture::host::Mount;
 
 /// The namespace that the helper is in. The working directory is always Weir's `/proc`, since the
@@ -29,8 +27,7 @@ pub(super) struct Namespace {
     workload: File,
     home: File,
     proc: File,
-    /// A private namespace in which copies are made: before Linux 6.15, a file can be cloned only
-    /// from a mount that is attached somewhere.
+    /// A private namespace, for making the copies that are not shared.
     workshop: OnceCell<File>,
 }
 
@@ -87,9 +84,21 @@ impl Namespace {
             .fold(0, u64::saturating_add)
     }
 
-    /// Mounts `node` over `original`, read-only.
-    pub(super) fn mount_over(&self, original: &File, node: &Node, label: &str) -> io::Result<()> {
-        let copy = self.go_to_workshop().and_then(|()| make_copy(node, label));
+    /// Mounts `node` over `original`, read-only. It is shared through `store`, if that works: the
+    /// kernel may have no overlayfs.
+    pub(super) fn mount_over(
+        &self,
+        original: &File,
+        node: &Node,
+        label: &str,
+        store: Option<&File>,
+    ) -> io::Result<()> {
+        let shared = store.and_then(|store| {
+            self.go_to(store).ok()?;
+            shelf::shared_copy(node, label).ok()
+        });
+        let own = || (self.go_to_workshop()).and_then(|()| shelf::own_copy(node, label));
+        let copy = shared.map_or_else(own, Ok);
         if let Err(error) = self.go_to(&self.workload) {
             // Nothing more may be done from the wrong namespace.
             super::report(&super::Report::Failed(error.to_string()));
@@ -156,46 +165,19 @@ impl Namespace {
     }
 }
 
-/// Puts `node` on a file system of its own, and returns a mount of it that is attached nowhere.
-fn make_copy(node: &Node, label: &str) -> io::Result<OwnedFd> {
-    let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    fsconfig_set_string(&context, "source", label)?;
-    fsconfig_create(&context)?;
-    let inert = MountAttrFlags::MOUNT_ATTR_NOSUID
-        | MountAttrFlags::MOUNT_ATTR_NODEV
-        | MountAttrFlags::MOUNT_ATTR_NOEXEC;
-    let top = File::from(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, inert)?);
-    move_mount(&top, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-    node.write(&top, NAME.as_ref())?;
-
-    // The file system as well as the mount: root in a user namespace can change the mount's flags.
-    let context = fspick(
-        &top,
-        "",
-        FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC,
-    )?;
-    fsconfig_set_flag(&context, "ro")?;
-    fsconfig_reconfigure(&context)?;
-    let flags = MountFlags::BIND
-        | MountFlags::RDONLY
-        | MountFlags::NOSUID
-        | MountFlags::NODEV
-        | MountFlags::NOEXEC;
-    mount_remount(link(&top), flags, "")?;
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    Ok(open_tree(&top, NAME, flags)?)
-}
-
 /// The source that the mount table shows for copies with `certificate`. By it, a later Weir knows
 /// what a killed one has left, and whether that is still right.
 pub(super) fn label(certificate: &str) -> String {
     let hash = digest(&SHA256, certificate.as_bytes());
-    let digits = hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}"));
-    format!("{LABEL}{}", String::from_iter(digits))
+    format!("{LABEL}{}", hexadecimal(&hash.as_ref()[..8]))
+}
+
+pub(super) fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(super) fn is_copy(mount: &Mount) -> bool {
-    mount.kind == "tmpfs" && mount.source.starts_with(LABEL)
+    matches!(&*mount.kind, "overlay" | "tmpfs") && mount.source.starts_with(LABEL)
 }
 
 /// The one of `mounts` that `file` is on.
@@ -216,9 +198,8 @@ pub(super) fn read_link(directory: impl AsFd, path: impl AsRef<Path>) -> io::Res
 }
 
 /// The path of a descriptor, from `/proc`.
-fn link(file: &File) -> String {
+pub(super) fn link(file: &File) -> String {
     format!("self/fd/{}", file.as_raw_fd())
 }
 
 const LABEL: &str = "weir-trust-";
-const NAME: &str = "copy";
