@@ -12,7 +12,7 @@ CONFIG = Path("/etc/weir/weir.yaml")
 
 
 def test():
-    shutil.copy(SHARED / "weir", "/usr/local/bin/weir")
+    install(SHARED / "weir")
     shutil.copy(WORKSPACE / "deploy/weir.service", "/run/systemd/system")
     CONFIG.parent.mkdir(exist_ok=True)
     CONFIG.write_text("{}")
@@ -22,6 +22,7 @@ def test():
         assert_captured("/first")
         run("/usr/local/bin/weir", "doctor")
         reloads()
+        upgrades()
         restarts()
     finally:
         run("systemctl", "stop", "weir")
@@ -30,14 +31,40 @@ def test():
     assert call("/forbidden")
 
 
+def install(binary):
+    run("install", binary, "/usr/local/bin/weir")
+
+
+def try_reload():
+    return subprocess.run(["systemctl", "reload", "weir"], capture_output=True).returncode == 0
+
+
 def reloads():
     process = show("MainPID")
     CONFIG.write_text("{timeout: {}}")
-    assert subprocess.run(["systemctl", "reload", "weir"], capture_output=True).returncode != 0
+    assert not try_reload()
     CONFIG.write_text(json.dumps(FORBIDDING))
     run("systemctl", "reload", "weir")
     wait_until("the rule applies", lambda: not call("/forbidden"))
     assert show("MainPID") == process
+
+
+def upgrades():
+    old = show("MainPID")
+    # It passes the check, and then fails to start.
+    broken = Path("/run/broken")
+    broken.write_text('#!/bin/sh\n[ "$1" = check ]')
+    install(broken)
+    assert not try_reload()
+    assert show("MainPID") == old
+    assert_captured("/still")
+
+    install(SHARED / "weir")
+    assert try_reload()
+    assert show("MainPID") not in (old, "0")
+    wait_until("the old Weir has exited", lambda: not Path("/proc", old).exists())
+    assert (show("ActiveState"), show("NRestarts")) == ("active", "0")
+    assert_captured("/upgraded")
 
 
 def restarts():

@@ -40,9 +40,9 @@ fn the_unit_has_weirs_flags_and_the_charts_capabilities() {
     let unit = fs::read_to_string(format!("{DEPLOY}/weir.service")).unwrap();
     let setting = |key| {
         let value = unit.lines().find_map(|line| line.strip_prefix(key));
-        value.unwrap().split(' ')
+        value.unwrap().trim_end_matches('"').split(' ')
     };
-    assert_accepted(&Vec::from_iter(setting("ExecStart=").skip(1)));
+    assert_accepted(&Vec::from_iter(setting("Environment=\"ARGUMENTS=")));
     let granted = setting("CapabilityBoundingSet=").map(|name| name.trim_start_matches("CAP_"));
     assert_eq!(Vec::from_iter(granted), items(&manifests(INJECT), "add:"));
 }
