@@ -119,7 +119,10 @@ pub(super) async fn carry(legs: &Rc<Legs>) {
                 break Passage::Everything;
             }
             Next::Opaque => match Box::pin(tls::open(legs)).await {
-                Opened::Untouched => break Passage::Everything,
+                Opened::Untouched => {
+                    link.carried_as(Carried::Tunnel);
+                    break Passage::Everything;
+                }
                 Opened::Inside => is_http = false,
                 Opened::Failed => return,
             },

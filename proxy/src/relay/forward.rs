@@ -111,6 +111,7 @@ impl Forwarder {
             Then::Upgrade => match Box::pin(tls::open(&legs)).await {
                 Opened::Inside => {}
                 Opened::Untouched => {
+                    legs.link.carried_as(Carried::Tunnel);
                     Box::pin(connection::carry_unread(&legs, Passage::Everything)).await;
                     return;
                 }

@@ -149,6 +149,8 @@ async fn h4_an_upgrade_or_a_connect_becomes_a_tunnel_with_what_was_already_read(
         client.pass(&mut server, GET).await;
         assert_eq!(rig.end().await, "complete");
         assert_eq!(rig.events("request").len(), 1);
+        drop((client, server));
+        assert_eq!(rig.event("connection").await["outcome"], "tunnel");
     }
     assert_passes(
         "GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n",

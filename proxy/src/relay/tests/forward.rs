@@ -161,6 +161,8 @@ async fn an_upgrade_becomes_a_tunnel() {
     let switch = "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n\x01first";
     server.pass(&mut client, switch).await;
     client.pass(&mut server, "\x01ping").await;
+    drop((client, server));
+    assert_eq!(rig.event("connection").await["outcome"], "tunnel");
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
