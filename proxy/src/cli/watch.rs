@@ -15,8 +15,8 @@ use crate::view::{Record, Source, units};
 
 /// Follow the events of a running Weir, or read them from a log
 ///
-/// The status is 0 if Weir stopped, or the file ended, with nothing missed; 3 if the feed missed
-/// events; and 1 if it broke off.
+/// The status is 0 if Weir stopped, or the file ended, with nothing missed; 3 if events were
+/// missed; and 1 if it broke off.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Watch {
@@ -64,6 +64,8 @@ impl Watch {
             }
             if record.is_notice() {
                 printer::warn(&loss(&record));
+            }
+            if record.tells_of_loss() {
                 status = ExitCode::from(MISSED);
             }
         }

@@ -116,7 +116,7 @@ fn no_filter_hides_that_the_log_lost_events() {
     let dropped = r#"{"v":1,"seq":3,"type":"dropped","count":3}"#.to_owned() + "\n";
     for filter in ["type=dropped", "type=reload", "workload=x", "session=x"] {
         let watched = read(&format!("watch --json --{filter}"), dropped.clone() + LOG);
-        assert_eq!(watched, (0, dropped.clone(), String::new()));
+        assert_eq!(watched, (3, dropped.clone(), String::new()));
     }
 }
 
