@@ -1,6 +1,7 @@
 //! A program written against the first release, which uses all of its API. Add to it, and change nothing.
 
 use std::error::Error;
+use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -41,6 +42,34 @@ fn ends_and_attributions_keep_their_names() {
     ] {
         assert_eq!(attribution.as_str(), name);
     }
+}
+
+#[test]
+fn types_keep_their_traits() {
+    fn is_record<T: Clone + Debug + Default + Serialize + Send + Sync + 'static>() {}
+    fn is_value<T: Copy + Debug + Default + PartialEq + Send + Sync + 'static>() {}
+    fn is_view<T: Copy + Debug>() {}
+    fn is_eq<T: Eq>() {}
+    fn is_debug<T: Debug>() {}
+    let _ = [is_record::<Mcp>, is_record::<A2a>, is_record::<Inference>];
+    let _ = [
+        is_record::<ToolCall>,
+        is_record::<Usage>,
+        is_record::<Failure>,
+    ];
+    let _ = [is_value::<Usage>, is_value::<End>, is_value::<Attribution>];
+    let _ = [is_eq::<End>, is_eq::<Attribution>];
+    let _ = [is_view::<Request>, is_view::<Response>, is_view::<Message>];
+    let _ = [
+        is_debug::<Protocol>,
+        is_debug::<Verdict>,
+        is_debug::<Exchange>,
+    ];
+    let needs = Needs::default();
+    assert_eq!(
+        format!("{:?}", needs.clone()),
+        format!("{:?}", Needs::new())
+    );
 }
 
 struct Everything;

@@ -15,7 +15,7 @@ pub trait Plugin: Send + Sync + 'static {
     /// What the plugin keeps for one exchange.
     type State: Default + Send + 'static;
 
-    /// What the plugin needs. It is asked once, at start.
+    /// What the plugin needs. It is asked once of each value that the factory makes.
     fn needs(&self) -> Needs {
         Needs::new()
     }
