@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket};
@@ -11,6 +11,7 @@ use super::inbound::{Adoption, Member};
 use super::namespace::Namespace;
 use super::sockets::TcpSocket;
 use crate::net::Network;
+use crate::sync::lock;
 
 /// The client's namespace, and a socket that is ready in it.
 pub(super) struct Upstream {
@@ -48,11 +49,7 @@ impl Upstream {
         if destination.is_ipv4() != self.source.is_ipv4() {
             return self.namespace.tcp_socket(domain);
         }
-        let ready = self
-            .ready
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        let ready = lock(&self.ready).take();
         let socket = ready.map_or_else(|| self.namespace.tcp_socket(domain), Ok)?;
         // A client comes from any other address only if it bound one, and the server should see it.
         if self.source != Ipv4Addr::LOCALHOST && self.source != Ipv6Addr::LOCALHOST {

@@ -6,7 +6,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use nix::libc;
 use socket2::{Domain, Socket};
@@ -16,6 +16,7 @@ use super::program::{Dials, Exemption};
 use crate::capture::namespace::Namespace;
 use crate::capture::sockets::TcpSocket;
 use crate::net::Network;
+use crate::sync::lock;
 
 pub(super) struct App {
     pub(super) namespace: Arc<Namespace>,
@@ -59,7 +60,7 @@ impl App {
 
 impl Network for App {
     fn socket(&self, destination: SocketAddr) -> io::Result<Socket> {
-        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stage = lock(&self.stage);
         let mut ports = std::iter::repeat_with(next_port).take(ATTEMPTS);
         loop {
             let socket = match std::mem::replace(&mut *stage, Stage::Dialled { _exemption: None }) {

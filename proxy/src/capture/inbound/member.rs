@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fs, io};
 
 use socket2::Socket;
@@ -15,6 +15,7 @@ use crate::capture::cgroup;
 use crate::capture::namespace::Namespace;
 use crate::capture::sockets::TcpSocket;
 use crate::session::{Direction, Workload};
+use crate::sync::lock;
 
 pub(in crate::capture) struct Member {
     pub(in crate::capture) ports: BTreeSet<u16>,
@@ -92,7 +93,7 @@ impl Member {
     }
 
     fn proxies(&self) -> MutexGuard<'_, HashSet<u32>> {
-        self.proxies.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.proxies)
     }
 }
 

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, SockHash};
@@ -22,6 +22,7 @@ use crate::capture::namespace::Namespace;
 use crate::capture::owner::Identity;
 use crate::capture::programs::{Failure, OBJECT};
 use crate::capture::syscall;
+use crate::sync::lock;
 
 pub(in crate::capture) struct Program {
     doors: RefCell<SockHash<MapData, Door>>,
@@ -164,7 +165,7 @@ impl Dials {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<MapData, Dial, u8>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
