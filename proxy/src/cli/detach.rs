@@ -63,15 +63,24 @@ impl Detach {
 fn detach_all(address: &Address, pins: &Pins) -> Result<ExitCode, Error> {
     let leftovers = pins.leftovers()?;
     remove(&leftovers)?;
-    if address.is_served() {
+    let list = || -> Result<_, Error> {
         let mut workloads = block_on(captured(address))?;
         // A Weir that is draining still lists those that it has left pinned.
         workloads.retain(|id| leftovers.iter().all(|leftover| leftover.id() != *id));
-        let targets = Targets {
+        Ok(Targets {
             workloads,
             ..Targets::default()
-        };
-        ask(address, &targets)?;
+        })
+    };
+    if address.is_served() {
+        let mut targets = list()?;
+        // One that has just ended fails the request for all.
+        while let Err(error) = ask(address, &targets) {
+            let asked = std::mem::replace(&mut targets, list()?).workloads;
+            if asked == targets.workloads {
+                return Err(error);
+            }
+        }
     }
     if pins.exist()? {
         return Err(
