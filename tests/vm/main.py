@@ -15,7 +15,7 @@ import weir
 from machine import LOGS, SHARED, run, say
 
 # The test binaries that the host has put in the shared directory.
-KERNEL = ["capture", "fleet"]
+KERNEL = ["capture", "fleet", "https"]
 
 
 def main():
@@ -45,19 +45,20 @@ def main():
 
 
 def parse():
-    every = [*KERNEL, "unit", *phases.ALL]
+    every = ["capture", "fleet", "https::sharing", "unit", *phases.ALL]
     parser = argparse.ArgumentParser(prog="cargo xtask test-vm")
     parser.add_argument("phases", nargs="*", default=every)
     parser.add_argument("--pods", type=int, required=True)
     parser.add_argument("--driver", required=True)
     parser.add_argument("--shell", action="store_true")
     options = parser.parse_args()
-    for name in {phase.partition("::")[0] for phase in options.phases} - set(every):
+    for name in {phase.partition("::")[0] for phase in options.phases} - {*every, *KERNEL}:
         parser.error(f"no phase is called {name}: choose from {', '.join(every)}")
     return options
 
 
 def test_kernel(name, part=""):
+    run("/run/modprobe", "fuse")
     # The shared directory is not cached.
     run("cp", SHARED / "weir", SHARED / name, "/run")
     assert ": test" in run(f"/run/{name}", "--list", part), f"no test matches {part}"

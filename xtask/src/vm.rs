@@ -62,4 +62,4 @@ fn strip(program: &Path, copy: &Path) -> Result<()> {
     succeed(Command::new("strip").arg(program).arg("-o").arg(copy))
 }
 
-const KERNEL_TESTS: [&str; 2] = ["capture", "fleet"];
+const KERNEL_TESTS: [&str; 3] = ["capture", "fleet", "https"];
