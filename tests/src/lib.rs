@@ -66,6 +66,16 @@ pub fn succeed(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
+/// A script that names a bundle in `directory`, and makes that a file system that never answers for as
+/// long as the shell's process lives.
+pub fn hang(directory: &str) -> String {
+    format!(
+        "mkdir {directory}; exec 3<>/dev/fuse
+        mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung {directory}
+        export CURL_CA_BUNDLE={directory}/ca.pem"
+    )
+}
+
 /// A name that no other test has, in this process or another.
 pub fn unique_name() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);

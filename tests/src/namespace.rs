@@ -103,6 +103,15 @@ impl Namespace {
         command
     }
 
+    /// Takes every ephemeral port, so that Weir cannot listen here until the result is dropped.
+    pub fn exhaust_ports(&self) -> TcpListener {
+        let range = "/proc/sys/net/ipv4/ip_local_port_range";
+        self.run(|| {
+            std::fs::write(range, "2000 2000").expect("narrow the range");
+            TcpListener::bind("0.0.0.0:2000").expect("take the port")
+        })
+    }
+
     /// Runs `ip` inside, with `arguments` split at spaces.
     #[track_caller]
     pub fn ip(&self, arguments: &str) -> String {

@@ -53,6 +53,8 @@ pub(super) struct Attachment {
     /// It has asked for inbound ports that it cannot have.
     lacks_ports: Cell<bool>,
     has_failed_to_steer: Cell<bool>,
+    /// Where the attach could not listen, until that is reported.
+    unheard: Cell<Option<String>>,
     /// What steering has missed, and is yet to be reported.
     unsteered: Cell<Option<String>>,
     misses: Misses,
@@ -96,6 +98,7 @@ impl Attachment {
             is_sandboxed: Cell::new(false),
             is_in_the_host: Cell::new(false),
             has_failed_to_steer: Cell::new(false),
+            unheard: Cell::new(None),
             unsteered: Cell::new(None),
             misses: Misses::default(),
             waiting_room: Arc::new(Semaphore::new(wait::MAX_WAITERS)),
@@ -109,10 +112,15 @@ impl Attachment {
             State::Empty => attachment.sites.listen_at_home(),
             State::Populated | State::Removed => attachment.sites.scan(&attachment.target.cgroup),
         };
-        listening.map_err(|error| {
-            let reason = format!("cannot listen in its network namespace: {error}");
-            attachment.target.refusal(reason)
-        })?;
+        if let Err(error) = listening {
+            // Otherwise a workload could make a namespace that keeps the next Weir from all of it.
+            if attachment.sites.namespaces().is_empty() {
+                let reason = format!("cannot listen in its network namespace: {error}");
+                return Err(attachment.target.refusal(reason));
+            }
+            let reason = format!("Weir cannot listen in all its network namespaces: {error}");
+            attachment.unheard.set(Some(reason));
+        }
         attachment.ensure_steerable()?;
         Ok(attachment)
     }
@@ -128,7 +136,11 @@ impl Attachment {
     pub(super) fn activate(&self) -> Result<(), Error> {
         let set = self.context.maps.set_slot(self.target.cgroup.id, self.slot);
         set.map_err(|error| self.target.refusal(error))?;
-        self.steer().map_err(|reason| self.target.refusal(reason))
+        match self.steer() {
+            // As for a listener. The next look reports it.
+            Err(_) if self.sites.is_steering_a_pod() => Ok(()),
+            steered => steered.map_err(|reason| self.target.refusal(reason)),
+        }
     }
 
     /// Takes up what a reload has changed, which has been `written` to the maps.
@@ -175,6 +187,7 @@ impl Attachment {
         {
             self.uncovered("it began before the attach, so any connection until now went unseen");
         }
+        self.unheard.take().inspect(|reason| self.uncovered(reason));
         self.look_for_older_connections();
         self.report_unsteered();
         self.look_for_host();

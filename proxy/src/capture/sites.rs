@@ -69,7 +69,10 @@ impl Sites {
     pub(super) fn scan(&self, cgroup: &Cgroup) -> io::Result<()> {
         let (start, mut seen) = (Instant::now(), HashSet::new());
         let mut result = Ok(());
-        for thread in cgroup.threads()? {
+        // The oldest come first as a rule, and are in the namespace that the workload was given.
+        let mut threads = cgroup.threads()?;
+        threads.sort_unstable();
+        for thread in threads {
             let has_ended =
                 || Namespace::inode_of(thread).is_err_and(|error| cgroup::is_gone(&error));
             match self.visit(thread, &mut seen) {
@@ -146,7 +149,11 @@ impl Sites {
     /// were connected there already.
     pub(super) fn steer(&self) -> io::Result<usize> {
         let (member, mut result) = (self.member(), Ok(0));
-        for site in self.by_inode.borrow_mut().values_mut() {
+        let mut sites = self.by_inode.borrow_mut();
+        let mut sites = Vec::from_iter(sites.values_mut());
+        sites.sort_unstable_by_key(|site| site.witness);
+        let mut steered = sites.iter().filter(|it| it.steering.is_some()).count();
+        for site in sites {
             let Some(member) = &member else {
                 site.steering.take().into_iter().for_each(Steering::close);
                 continue;
@@ -155,17 +162,28 @@ impl Sites {
             if site.steers(member) || namespace.is_the_hosts() {
                 continue;
             }
+            if self.is_pod && site.steering.is_none() && steered >= MAX_STEERED {
+                result = Err(io::Error::other(format!(
+                    "it has over {MAX_STEERED} of them"
+                )));
+                continue;
+            }
             let followed = site.listener.follow(member);
             match followed.and_then(|()| Steering::start(member, namespace, &self.context)) {
                 Ok(steering) => {
                     result = result.map(|older| older + steering.older_callers);
                     // Any former one stops only now, so the ports that both have are never let go.
-                    site.steering = Some(steering);
+                    steered += usize::from(site.steering.replace(steering).is_none());
                 }
                 Err(error) => result = Err(error),
             }
         }
         result
+    }
+
+    /// Whether the workload is a pod, with its ports steered in some namespace.
+    pub(super) fn is_steering_a_pod(&self) -> bool {
+        self.is_pod && (self.by_inode.borrow().values()).any(|site| site.steering.is_some())
     }
 
     /// The link that steers in each namespace, with that namespace's cookie.
@@ -259,3 +277,6 @@ const LINGER: Duration = Duration::from_secs(2);
 
 /// An unprivileged workload can make namespaces, and each costs Weir four descriptors.
 const MAX_NAMESPACES: usize = 256;
+
+/// Of one pod's namespaces. It chooses its own ports, and the map of them is the whole node's.
+const MAX_STEERED: usize = 4;

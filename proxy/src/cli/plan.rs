@@ -121,6 +121,11 @@ impl Seat {
             Some(claim) => Predecessor::find(&path, claim, &mut named)?,
             None => None,
         };
+        // Its predecessor has died. Two that watch pods would each get some, and neither would know.
+        if predecessor.is_none() && options.cluster.kubernetes && Socket::is_awaited(&path) {
+            return Err(Error::new("another Weir is already taking over this node")
+                .help("try again once it is ready"));
+        }
         let shares_metrics = options.metrics.is_some_and(|it| named.is_inherited(it));
         let metrics = (options.metrics).map(|address| metrics::Listener::open(address, &mut named));
         let (forward, allowed) = (&options.forward, &options.forward_allow);

@@ -2,10 +2,11 @@
 
 mod tracked;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::{Instant, sleep};
 use tracked::{Failure, Tracked};
@@ -26,8 +27,11 @@ pub(super) struct Wanted {
 }
 
 /// Returns once each pod of the first list is attached or reported, and goes on until Weir stops.
+///
+/// It fails if it cannot attach one of the cgroups that are `held` by a Weir that it is to retire.
 pub(super) async fn cover(
     wanted: Wanted,
+    held: &BTreeSet<u64>,
     captor: &Rc<Captor>,
     service: &Service,
     events: Events,
@@ -43,7 +47,13 @@ pub(super) async fn cover(
     pods.take(watch.next().await?);
     // Jobs that ended long ago stay listed, and an earlier Weir may well have covered them.
     (pods.tracked.values_mut()).for_each(|it| it.has_had_cgroup = it.pod.has_finished());
-    pods.reconcile().await;
+    // Attaching takes time, in which that Weir may have told a new pod that it is covered.
+    while pods.reconcile().await {
+        if let Some(Ok(listing)) = watch.next().now_or_never() {
+            pods.take(listing);
+        }
+    }
+    (pods.tracked.values()).try_for_each(|it| it.ensure_not_lost(held))?;
     let captor = Rc::clone(captor);
     spawn_local(async move { captor.until_stopping(pods.follow(watch)).await });
     Ok(())
@@ -91,7 +101,9 @@ impl Pods {
         }
     }
 
-    async fn reconcile(&mut self) {
+    /// Says whether it has attached any.
+    async fn reconcile(&mut self) -> bool {
+        let mut has_attached = false;
         let mut cgroups = self.wanted.kubepods.scan();
         let mut tracked = std::mem::take(&mut self.tracked);
         for (uid, it) in &mut tracked {
@@ -103,7 +115,9 @@ impl Pods {
         for it in tracked.values_mut().filter(|it| it.is_wanted()) {
             let is_weir =
                 it.holds_weir || own.as_ref().is_some_and(|own| own.is_sibling_of(&it.pod));
+            let was_attached = it.attached.is_some();
             let gaps = self.settle(it, is_weir).await;
+            has_attached |= it.attached.is_some() && !was_attached;
             for gap in gaps.iter().filter(|gap| !it.reported.contains(gap)) {
                 self.events.emit(Event::Uncovered(&it.workload, gap));
             }
@@ -114,6 +128,7 @@ impl Pods {
         self.release(&leaving).await;
         let selected = self.tracked.values().map(|it| it.workload.name.as_str());
         self.captor.release_pods(&selected.collect());
+        has_attached
     }
 
     /// Attaches one pod as it should be, and says what of it is not covered.

@@ -1,6 +1,7 @@
 //! A Weir that is serving, and how it is taken apart in order.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::captor::Captor;
 use super::reload::Reloader;
 use super::signals::Signals;
-use super::takeover::{Outcome, Succession, Successor, vacate};
+use super::takeover::{Outcome, Succession, Successor, deserted, vacate};
 use crate::error::Error;
 use crate::explicit::Explicit;
 use crate::output::admin::Socket;
@@ -47,14 +48,14 @@ impl Proxy {
     /// Serves until there is no more to do, a signal comes or another Weir takes over.
     ///
     /// A kubelet would restart a Weir that exited, and that would take over in turn. So one that
-    /// `is_restarted` exits only once it has been signalled.
+    /// `is_restarted` exits only once it has been signalled, or the node has no other Weir.
     pub(super) async fn serve(mut self, signals: &Signals, is_restarted: bool) {
-        let (mut succession, is_signalled) = (self.succession.take(), Cell::new(false));
+        let (mut succession, is_dismissed) = (self.succession.take(), Cell::new(false));
         let mut successor = None;
         tokio::select! {
             found @ Some(_) = async { succession.as_mut()?.successor().await } => successor = found,
             () = self.ended() => {}
-            () = self.interrupted(signals) => is_signalled.set(true),
+            () = self.interrupted(signals) => is_dismissed.set(true),
         }
         let outcome = match (successor, succession) {
             (Some(successor), _) => Outcome::Succeeded(successor),
@@ -63,12 +64,20 @@ impl Proxy {
         };
         match outcome {
             Outcome::Succeeded(successor) => {
+                let seat = self.socket.as_ref().filter(|_| is_restarted);
+                let seat = seat.map(|socket| socket.path().to_owned());
                 self.give_way(successor).await;
-                self.linger(signals, &is_signalled).await;
+                let dismissed = async |proxy: &Self| {
+                    if !is_dismissed.get() {
+                        proxy.dismissed(signals, seat.as_deref()).await;
+                        is_dismissed.set(true);
+                    }
+                };
+                self.linger(signals, dismissed(&self)).await;
                 self.close().await;
-                if is_restarted && !is_signalled.get() {
+                if is_restarted && !is_dismissed.get() {
                     tracing::info!("drained, and idle until a signal comes");
-                    self.interrupted(signals).await;
+                    dismissed(&self).await;
                 }
             }
             Outcome::Vacant(claims) => {
@@ -114,6 +123,16 @@ impl Proxy {
         }
     }
 
+    /// Resolves at a signal to stop, or once no Weir serves the admin socket at `seat`.
+    async fn dismissed(&self, signals: &Signals, seat: Option<&Path>) {
+        tokio::select! {
+            () = self.interrupted(signals) => {}
+            Some(()) = async { deserted(seat?).await; Some(()) } => {
+                tracing::warn!("the Weir that took over has gone: exiting, to be started again");
+            }
+        }
+    }
+
     /// Resolves after `timeouts.drain`, or at another signal.
     async fn out_of_time(&self, signals: &Signals) {
         let drain = self.relay.settings().timeouts.drain;
@@ -149,20 +168,17 @@ impl Proxy {
         self.explicit.close_reverse().await;
     }
 
-    /// Drains after a take-over, which nobody waits for until a signal says so.
-    async fn linger(&self, signals: &Signals, is_signalled: &Cell<bool>) {
+    /// Drains after a take-over, which nobody waits for until it is `dismissed`.
+    async fn linger(&self, signals: &Signals, dismissed: impl Future<Output = ()>) {
         let timeouts = self.relay.settings().timeouts;
         let longest = timeouts.linger.max(timeouts.drain);
-        let signalled = async {
-            if !is_signalled.get() {
-                self.interrupted(signals).await;
-                is_signalled.set(true);
-                tracing::info!("still draining: another signal ends the open connections");
-            }
+        let deadline = async {
+            dismissed.await;
+            tracing::info!("still draining: another signal ends the open connections");
             self.out_of_time(signals).await;
         };
         let stragglers = HANDSHAKES.min(longest / 2);
-        let _ = timeout(longest, self.drain(stragglers, signalled)).await;
+        let _ = timeout(longest, self.drain(stragglers, deadline)).await;
     }
 
     /// Waits until `deadline` for the open connections, and those that arrive within `stragglers`.

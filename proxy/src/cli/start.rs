@@ -56,7 +56,8 @@ impl Plan {
         }
         captor.keep_sweeping();
         if let Some(wanted) = self.pods {
-            pods::cover(wanted, &captor, &outputs.service, events.clone()).await?;
+            let held = seat.predecessor.iter().flat_map(|it| it.held()).collect();
+            pods::cover(wanted, &held, &captor, &outputs.service, events.clone()).await?;
         }
 
         let swap = swapper(&relay, &outputs.feed, &captor);

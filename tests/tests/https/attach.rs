@@ -3,9 +3,9 @@
 use std::process::Stdio;
 
 use serde_json::json;
-use weir_tests::{Cgroup, succeed, wait_until};
+use weir_tests::{Cgroup, hang, succeed, wait_until};
 
-use crate::{DEBIAN, Stage, copies, hang, read, trust_threads};
+use crate::{DEBIAN, Stage, copies, read, trust_threads};
 
 #[test]
 fn trust_comes_with_each_attach_and_goes_with_a_detach() {

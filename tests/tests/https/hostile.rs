@@ -6,9 +6,9 @@ use std::process::Command;
 
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use serde_json::json;
-use weir_tests::{Cgroup, Weir, put, succeed, wait_until};
+use weir_tests::{Cgroup, Weir, hang, put, succeed, wait_until};
 
-use crate::{DEBIAN, Idler, Stage, copies, hang, link, read};
+use crate::{DEBIAN, Idler, Stage, copies, link, read};
 
 #[test]
 fn only_regular_bundles_inside_the_root_are_taken() {

@@ -124,15 +124,6 @@ fn trust_threads(weir: &Weir) -> usize {
     names.filter(|name| name == b"weir-trust\n").count()
 }
 
-/// Makes `directory` a file system that never answers, for as long as the shell's process lives.
-fn hang(directory: &str) -> String {
-    format!(
-        "mkdir {directory}; exec 3<>/dev/fuse
-        mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung {directory}
-        export CURL_CA_BUNDLE={directory}/ca.pem"
-    )
-}
-
 fn link(root: &Path, path: &str, target: &str) {
     let path = root.join(path.trim_start_matches('/'));
     fs::create_dir_all(path.parent().unwrap()).unwrap();

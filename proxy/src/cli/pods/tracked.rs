@@ -1,5 +1,6 @@
 //! One pod, and what has been done about it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use super::SHORT_TICK;
 use crate::capture::PodCgroup;
 use crate::error::{Error, HELP};
 use crate::kubernetes::{Inbound, Pod};
+use crate::output::Escaped;
 use crate::session::{self, Workload};
 
 pub(super) struct Tracked {
@@ -80,6 +82,20 @@ impl Tracked {
     /// Whether it waits for something that gives no sign.
     pub(super) fn is_unsettled(&self) -> bool {
         !self.is_selected || self.failure.is_some()
+    }
+
+    /// Fails if it has a cgroup that is `held`, and attaching to that has failed.
+    pub(super) fn ensure_not_lost(&self, held: &BTreeSet<u64>) -> Result<(), Error> {
+        let is_held = |it: &PodCgroup| held.contains(&it.id) && it.path.exists();
+        match &self.failure {
+            Some(Failure { reason, .. }) if self.cgroup.as_ref().is_some_and(is_held) => {
+                let name = Escaped(&self.workload.name);
+                let problem = format!("not taking over, since the pod {name} would be lost");
+                Err(Error::new(format!("{problem}: {reason}"))
+                    .help("the old Weir goes on; to do without that pod, `weir detach` it first"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn name_containers(&self) {

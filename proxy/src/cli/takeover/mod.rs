@@ -9,7 +9,7 @@
 //!    closes its side.
 //!
 //! Each message is a line of JSON. They pass between releases, so unknown fields and
-//! descriptors are ignored. `docs/upgrades.md` describes them.
+//! descriptors are ignored. `docs/handover.md` describes them.
 
 mod predecessor;
 mod successor;
@@ -22,7 +22,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::predecessor::Predecessor;
-pub(super) use self::successor::{Inbox, Outcome, Succession, Successor, vacate};
+pub(super) use self::successor::{Inbox, Outcome, Succession, Successor, deserted, vacate};
 use super::options::Options;
 use crate::capture::{Holding, Pins, Target};
 use crate::error::Error;

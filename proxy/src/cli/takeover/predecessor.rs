@@ -96,6 +96,11 @@ impl Predecessor {
         )
     }
 
+    /// The cgroups that it captures.
+    pub(in crate::cli) fn held(&self) -> impl Iterator<Item = u64> {
+        self.offer.workloads.iter().map(|it| it.id)
+    }
+
     /// What capture must know to work beside it.
     pub(in crate::cli) fn inheritance(&mut self) -> Inheritance {
         let workloads = self.offer.workloads.iter();

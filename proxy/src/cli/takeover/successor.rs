@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -108,6 +109,16 @@ pub(in crate::cli) async fn vacate(socket: Option<admin::Socket>, claims: Option
         drop(claim);
     }
     std::future::pending().await
+}
+
+/// Resolves once the admin socket at `path` has had no Weir for [`DESERTED`] seconds.
+pub(in crate::cli) async fn deserted(path: &Path) {
+    let mut seconds = 0;
+    while seconds < DESERTED {
+        sleep(Duration::from_secs(1)).await;
+        let is_vacant = admin::Socket::is_vacant(path);
+        seconds = if is_vacant { seconds + 1 } else { 0 };
+    }
 }
 
 /// A Weir that has taken over, and waits for this one to stop taking connections.
@@ -278,5 +289,8 @@ fn send(stream: &UnixStream, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io
 
 /// Several times what a start takes. With the default `timeouts.drain`, inside Docker's 10 s.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
+
+/// Longer than a kubelet takes to restart a container that has crashed once.
+const DESERTED: u8 = 5;
 
 const LARGEST_MESSAGE: u64 = 1 << 20;

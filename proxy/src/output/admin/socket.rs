@@ -37,7 +37,21 @@ impl Socket {
 
     /// Listens beside `path`, ready to [`replace`](Self::replace) the socket there.
     pub(crate) fn open_beside(path: &Path) -> Result<Self, Error> {
-        Self::open(&path.with_added_extension("next"))
+        Self::open(&beside(path))
+    }
+
+    /// Whether a Weir is ready to replace the socket at `path`.
+    pub(crate) fn is_awaited(path: &Path) -> bool {
+        is_served(&beside(path)).unwrap_or(false)
+    }
+
+    /// Whether nobody listens at `path`.
+    pub(crate) fn is_vacant(path: &Path) -> bool {
+        is_served(path).map_or_else(|error| error.kind() == ErrorKind::NotFound, |is| !is)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Takes the name `path` in one step, so that a client always finds a Weir there.
@@ -96,6 +110,10 @@ impl Drop for Socket {
             let _ = fs::remove_file(&self.path);
         }
     }
+}
+
+fn beside(path: &Path) -> PathBuf {
+    path.with_added_extension("next")
 }
 
 fn unbound() -> io::Result<socket2::Socket> {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
 
@@ -99,10 +99,17 @@ pub(super) struct Running {
 impl Running {
     #[track_caller]
     pub(super) fn is_captured(&self) -> bool {
+        let (client, server) = self.open_tunnel();
+        is_proxied(&client, &server)
+    }
+
+    /// Gives both ends of a connection that has carried bytes.
+    #[track_caller]
+    pub(super) fn open_tunnel(&self) -> (TcpStream, TcpStream) {
         let client = self.agent.connect(self.upstream.local_addr().unwrap());
         let (client, server) = (client.unwrap(), self.upstream.accept().unwrap().0);
         assert_connected(&client, &server);
-        is_proxied(&client, &server)
+        (client, server)
     }
 
     /// Asks what `weir wait` asks.

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use serde_json::{Value, json};
 use socket2::SockRef;
 use weir_tests::{
-    Agent, Network, PATIENCE, Weir, assert_connected, is_proxied, succeed, wait_until,
+    Agent, Namespace, Network, PATIENCE, Weir, assert_connected, is_proxied, succeed, wait_until,
 };
 
 use super::node::{Node, Running, catch_up, count, pod, said};
@@ -39,6 +39,19 @@ fn ports_follow_the_annotation_and_nothing_that_stays_is_let_go_meanwhile() {
     }
     assert_eq!(count(&weir, "attached", "agent", ""), 1);
     assert_eq!(count(&weir, "detached", "agent", ""), 0);
+}
+
+#[test]
+fn a_pod_with_many_namespaces_is_steered_in_the_oldest_and_reported() {
+    let node = Node::create();
+    let running = node.start("agent");
+    let app = serve(&running, 8080);
+    let namespaces = [(); 4].map(|()| Namespace::create());
+    let _inside = (namespaces.each_ref()).map(|it| Agent::start(&running.cgroup, it));
+    node.api.apply(&annotated("8080"));
+    let weir = node.weir(&[]);
+    said(&weir, "uncovered", "agent", "it has over 4 of them");
+    assert!(running.is_captured() && is_steered(&running, &app));
 }
 
 #[test]
