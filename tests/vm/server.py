@@ -13,7 +13,9 @@ CERTIFICATE, KEY = STATE / "upstream.crt", STATE / "upstream.key"
 
 # A config that denies `/forbidden`.
 RULE = {"name": "forbidden", "deny": 'http.path == "/forbidden"'}
-FORBIDDING = {"plugins": ["mcp", "a2a", "inference", {"name": "policy", "mode": "enforce", "config": {"rules": [RULE]}}]}
+FORBIDDING = {
+    "plugins": ["mcp", "a2a", "inference", {"name": "policy", "mode": "enforce", "config": {"rules": [RULE]}}]
+}
 
 # The path of each request that has arrived.
 paths = []

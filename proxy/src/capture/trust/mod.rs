@@ -111,8 +111,10 @@ impl Injector {
             let builder = thread::Builder::new().name("weir-trust".into());
             *thread = Some((sender, builder.spawn(work)?));
         }
-        // If it fails, the request's `report` says so.
-        let _ = thread.as_ref().map(|(sender, _)| sender.send(request));
+        if let Some((sender, _)) = &*thread {
+            // If it fails, the request's `report` says so.
+            let _ = sender.send(request);
+        }
         Ok(())
     }
 }
