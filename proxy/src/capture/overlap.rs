@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::programs::describe;
 use super::target::Lifetime;
+use super::trust::Injector;
 use super::{Capture, Fails, Host, Target};
 use crate::error::Error;
 use crate::session::Workload;
@@ -88,6 +89,12 @@ impl Capture {
     pub(crate) fn succeeded(&self) {
         self.context.overlap.ports.take();
         self.share_trust(BTreeSet::new());
+        self.doubt_trust();
+    }
+
+    /// Puts the CA back wherever another Weir has taken it out, or put its own.
+    pub(crate) fn doubt_trust(&self) {
+        self.injector.iter().for_each(Injector::doubt);
     }
 
     /// Names the cgroups whose CA another Weir keeps too, and that this one therefore leaves in.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use weir_tests::{Cgroup, Weir, wait_until};
+use weir_tests::{Cgroup, Pki, Weir, pinned, put, wait_until};
 
 use crate::{DEBIAN, Idler, Stage, copies, read};
 
@@ -73,6 +73,42 @@ fn through_upgrades_the_ca_never_lapses_and_the_last_weir_takes_it_out() {
     let _last = start(plain.args(stage.pki.options("intercept: []")));
     assert!(weir.wait().success());
     assert_eq!(copies(container.pid()), [""; 0]);
+}
+
+#[test]
+fn the_ca_is_put_back_after_a_weir_with_another_has_failed_to_take_over() {
+    let (stage, other) = (Stage::create(), Pki::create());
+    let hidden = "/var/task/certifi/cacert.pem";
+    let container = stage.container(|root, _| put(root, hidden, stage.pki.read("public.pem")));
+    let old = stage.weir("--container", container.name());
+    assert!(stage.is_injected(&read(&container, hidden)));
+
+    other.weirs_ca();
+    let key = other.path("state/ca-key.pem");
+    let tls =
+        format!("intercept: [api.test], trust: inject, ca: {{certificate: {key}, key: {key}}}");
+    // Its second target has the host's mounts, and so is refused.
+    let on_host = Cgroup::create();
+    let _idler = Idler::start(on_host.command(&stage.host, "sleep").arg("600"));
+    // On one core, the first target is done before the second is begun.
+    let mut new = pinned(stage.host.command("taskset"), "0", Weir::binary());
+    new.args([
+        "run",
+        "--container",
+        container.name(),
+        "--cgroup",
+        on_host.as_str(),
+    ]);
+    new.args([&other.options(&tls)[0], &stage.options()[1]]);
+    let mut new = Weir::spawn(&mut new);
+    assert_eq!(new.wait().code(), Some(1));
+    new.diagnostic("shares the host's mount namespace");
+    old.diagnostic("has not taken over");
+    wait_until("the CA is back", || {
+        [DEBIAN, hidden]
+            .iter()
+            .all(|it| stage.is_injected(&read(&container, it)))
+    });
 }
 
 #[test]

@@ -51,6 +51,11 @@ impl Follower {
             on_host: (Members::new(), Instant::now()),
             journal: Journal::new(&request.workload.name),
         };
+        let (latest, mut known) = (wishes.clone(), wishes.borrow().doubts);
+        let is_doubted = move || {
+            let doubts = latest.borrow().doubts;
+            std::mem::replace(&mut known, doubts) != doubts
+        };
         let work = async {
             let begun = match request.enclosure {
                 Some(enclosure) => follower.begin_in(&enclosure).await,
@@ -58,7 +63,7 @@ impl Follower {
             };
             // It fails if the attach has been given up. That ends the lease, as a refusal does.
             let _ = request.report.send(begun);
-            follower.follow(&request.refresh, request.asked).await;
+            (follower.follow(&request.refresh, request.asked, is_doubted)).await;
         };
         tokio::select! {
             biased;
@@ -122,7 +127,12 @@ impl Follower {
     }
 
     /// Never returns.
-    async fn follow(&mut self, refresh: &Notify, mut asked: mpsc::Receiver<Question>) {
+    async fn follow(
+        &mut self,
+        refresh: &Notify,
+        mut asked: mpsc::Receiver<Question>,
+        mut is_doubted: impl FnMut() -> bool,
+    ) {
         let (mut questions, mut is_settled, mut due) = (Vec::new(), false, self.due());
         loop {
             let mut is_tick = false;
@@ -137,6 +147,10 @@ impl Follower {
                 }
             }
 
+            if is_doubted() {
+                self.places.values_mut().for_each(Place::doubt);
+                is_settled = false;
+            }
             let start = Instant::now();
             if !self.census.has_run() && is_tick && is_settled {
                 (self.places.values_mut()).for_each(|place| place.last_used = start);

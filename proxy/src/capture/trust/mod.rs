@@ -64,6 +64,11 @@ impl Injector {
         self.wishes.send_modify(|wishes| wishes.shared = cgroups);
     }
 
+    /// Looks at every namespace again, since another Weir may have changed its mounts.
+    pub(super) fn doubt(&self) {
+        self.wishes.send_modify(|wishes| wishes.doubts += 1);
+    }
+
     /// Injects into what `target` runs now, and from then on into what it starts.
     pub(super) async fn inject(&self, target: &Target) -> Result<Injection, Error> {
         let failed = |error: io::Error| target.refusal(format!("cannot inject trust: {error}"));
@@ -191,6 +196,8 @@ struct Request {
 struct Wishes {
     /// The cgroups whose CA another Weir keeps too.
     shared: BTreeSet<u64>,
+    /// How often [`Injector::doubt`] has been called.
+    doubts: u64,
     is_over: bool,
 }
 

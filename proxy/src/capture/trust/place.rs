@@ -17,6 +17,7 @@ pub(super) struct Place {
     served: Members,
     pub(super) is_visited: bool,
     is_searched: bool,
+    doubt: Doubt,
     has_bundle: bool,
     /// A bundle was left without the CA, because a mount there would propagate.
     is_shared: bool,
@@ -25,6 +26,16 @@ pub(super) struct Place {
     found: Instant,
     pub(super) next_visit: Instant,
     pub(super) last_used: Instant,
+}
+
+/// Whether the mounts are still as the visits have left them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Doubt {
+    None,
+    /// A visit that is under way proves nothing.
+    Raised,
+    /// The next visit checks the likeliest bundles, and the search is repeated if any lacked the CA.
+    Checking,
 }
 
 /// A visit that has ended.
@@ -43,6 +54,7 @@ impl Place {
             served: Members::new(),
             is_visited: false,
             is_searched: false,
+            doubt: Doubt::None,
             has_bundle: false,
             is_shared: false,
             failures: 0,
@@ -55,9 +67,17 @@ impl Place {
     /// Takes note of who is there now, and gives those for whom a visit is wanted.
     pub(super) fn newcomers(&mut self, members: &Members) -> Members {
         self.last_used = Instant::now();
+        if self.doubt == Doubt::Raised && !self.is_visited {
+            self.doubt = Doubt::Checking;
+            self.served.clear();
+        }
         self.served.retain(|member| members.contains(member));
         let new = members.difference(&self.served);
         new.take(MAX_PROCESSES).cloned().collect()
+    }
+
+    pub(super) fn doubt(&mut self) {
+        self.doubt = Doubt::Raised;
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -78,7 +98,9 @@ impl Place {
             Users::Command(..) => SEARCH / 8,
         };
         self.is_visited = true;
-        let (start, reports) = (Instant::now(), self.tenancy.visit(users, search));
+        let is_one_of_many = self.doubt == Doubt::Checking;
+        let reports = self.tenancy.visit(users, search, is_one_of_many);
+        let start = Instant::now();
         async move {
             Visit {
                 reports: reports.await,
@@ -108,7 +130,16 @@ impl Place {
                 journal.warn(UNBUILT);
             }
             (self.found.elapsed() / 8).clamp(SOON, OVERDUE)
+        } else if self.doubt == Doubt::Checking
+            && self.is_searched
+            && reports.iter().any(|it| matches!(it, Report::Injected(_)))
+        {
+            self.is_searched = false;
+            SOON
         } else {
+            if self.doubt == Doubt::Checking {
+                self.doubt = Doubt::None;
+            }
             let needs_none = !members.is_empty() && members.iter().all(|it| is_idle(&it.1));
             if !self.has_bundle && !needs_none {
                 journal.warn(NOTHING_FOUND);

@@ -19,7 +19,7 @@ pub(super) struct Sites {
     by_inode: RefCell<HashMap<u64, Weak<Site>>>,
     /// It lasts for as long as any site does.
     store: RefCell<Weak<Store>>,
-    undoings: Rc<Semaphore>,
+    queue: Rc<Semaphore>,
 }
 
 impl Sites {
@@ -28,7 +28,7 @@ impl Sites {
             certificate,
             by_inode: RefCell::default(),
             store: RefCell::default(),
-            undoings: Rc::new(Semaphore::new(MAX_UNDOINGS)),
+            queue: Rc::new(Semaphore::new(MAX_QUEUED)),
         }
     }
 
@@ -46,7 +46,7 @@ impl Sites {
                 tenants: Cell::new(0),
                 turns: Arc::default(),
                 helpers: Rc::default(),
-                undoings: Rc::clone(&self.undoings),
+                queue: Rc::clone(&self.queue),
             })
         });
         by_inode.insert(inode, Rc::downgrade(&site));
@@ -74,6 +74,7 @@ impl Tenancy {
         &self,
         users: Users,
         search: Duration,
+        is_one_of_many: bool,
     ) -> impl Future<Output = Vec<Report>> + use<> {
         let site = Rc::clone(&self.0);
         async move {
@@ -83,7 +84,11 @@ impl Tenancy {
                 search,
                 store: site.store.as_ref().map(|store| store.path()),
             };
-            site.job(Some(order)).run(site.turn().await).await
+            let visit = async { site.job(Some(order)).run(site.turn().await).await };
+            match is_one_of_many {
+                true => site.queue(visit).await,
+                false => visit.await,
+            }
         }
     }
 
@@ -97,19 +102,14 @@ impl Tenancy {
         let site = Rc::clone(&self.0);
         drop(self);
         async move {
-            let permit = site.undoings.acquire().await;
-            let mut undoing = pin!(async {
+            let undoing = async {
                 let turn = site.turn().await;
                 match site.tenants.get() {
                     0 => site.job(None).run(turn).await,
                     _ => Vec::new(),
                 }
-            });
-            if let Ok(reports) = timeout(SLOW, &mut undoing).await {
-                return reports;
-            }
-            drop(permit);
-            undoing.await
+            };
+            site.queue(undoing).await
         }
     }
 }
@@ -130,10 +130,20 @@ struct Site {
     /// One helper at a time, or two would each mount a copy, or one take out the other's.
     turns: Arc<Mutex<()>>,
     helpers: Rc<()>,
-    undoings: Rc<Semaphore>,
+    queue: Rc<Semaphore>,
 }
 
 impl Site {
+    /// Does `work` that all of a node's workloads may want at the same time.
+    async fn queue<T>(&self, work: impl Future<Output = T>) -> T {
+        let (permit, mut work) = (self.queue.acquire().await, pin!(work));
+        if let Ok(result) = timeout(SLOW, &mut work).await {
+            return result;
+        }
+        drop(permit);
+        work.await
+    }
+
     async fn turn(&self) -> Turn {
         Turn {
             guard: Arc::clone(&self.turns).lock_owned().await,
@@ -155,7 +165,7 @@ impl Drop for Site {
     }
 }
 
-/// At once, since each is a process, and all of a node's workloads may be detached together. One that
-/// is [`SLOW`] no longer counts, so that it holds up no other.
-const MAX_UNDOINGS: usize = 4;
+/// Helpers that have come from the queue, at once. One that is [`SLOW`] no longer counts, so that it
+/// holds up no other.
+const MAX_QUEUED: usize = 4;
 const SLOW: Duration = Duration::from_millis(500);

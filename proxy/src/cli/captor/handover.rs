@@ -1,8 +1,13 @@
 //! Capture's part in a take-over, on either side.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::RwLockWriteGuard;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
 
 use super::Captor;
 use crate::capture::{Holding, Inheritance, Target};
@@ -38,10 +43,28 @@ impl Captor {
 
     /// Removes what the Weir that has lost a take-over has pinned on this one's workloads. If it has
     /// died, those programs refuse connections.
-    pub(in crate::cli) fn remove_others_pins(&self) {
+    fn remove_others_pins(&self) {
         if let Some(Err(error)) = self.capture().map(|it| it.remove_others_pins()) {
             tracing::warn!("{}", error.problem());
         }
+    }
+
+    /// Undoes what the Weir with this pid has done, which has failed to take over.
+    pub(in crate::cli) fn recover_from(&self, pid: u32) {
+        self.remove_others_pins();
+        let capture = self.capture().as_ref().map(Rc::downgrade);
+        spawn_local(async move {
+            // It takes the CA out of some workloads as it exits.
+            let exited = async {
+                while fs::read_link(format!("/proc/{pid}/exe")).is_ok() {
+                    sleep(Duration::from_millis(100)).await;
+                }
+            };
+            let _ = timeout(LONGEST_EXIT, exited).await;
+            if let Some(capture) = capture.and_then(|it| it.upgrade()) {
+                capture.doubt_trust();
+            }
+        });
     }
 
     /// Attaches to targets that the next Weir is to inherit.
@@ -93,3 +116,6 @@ impl Captor {
         self.capture().is_some_and(|it| it.has_any_of(&[cgroup]))
     }
 }
+
+/// Several times what taking the CA out of a hung workload may take.
+const LONGEST_EXIT: Duration = Duration::from_secs(30);

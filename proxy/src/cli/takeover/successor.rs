@@ -165,7 +165,7 @@ impl Estate {
                     return self.turn_away(claims, pid).await;
                 }
                 Err(error) => {
-                    self.captor.remove_others_pins();
+                    self.captor.recover_from(pid);
                     tracing::warn!(
                         "going on, since the Weir with pid {pid} has not taken over: {error}"
                     );
