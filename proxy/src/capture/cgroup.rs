@@ -123,7 +123,8 @@ pub(super) fn has_run(path: &Path) -> bool {
         || fs::read(path.join("cpu.stat")).is_ok_and(|stat| !stat.starts_with(b"usage_usec 0\n"))
 }
 
-/// `root` and all directories below it, parents first.
+/// `root` and all directories below it, parents first. Those whose files no path can name are left
+/// out, so that a workload cannot make this fail. The programs apply there all the same.
 pub(super) fn subtree(root: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = vec![root.to_owned()];
     let mut next = 0;
@@ -134,7 +135,8 @@ pub(super) fn subtree(root: &Path) -> io::Result<Vec<PathBuf>> {
                 entries
                     .flatten()
                     .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                    .map(|entry| entry.path()),
+                    .map(|entry| entry.path())
+                    .filter(|path| path.as_os_str().len() <= LONGEST_PATH),
             ),
             Err(error) if is_gone(&error) => {}
             Err(error) => return Err(error),
@@ -150,3 +152,6 @@ pub(super) fn is_gone(error: &io::Error) -> bool {
         Some(libc::ENOENT | libc::ENODEV | libc::ESRCH)
     )
 }
+
+/// It leaves room for the name of any of a cgroup's files.
+const LONGEST_PATH: usize = libc::PATH_MAX as usize - 64;

@@ -122,6 +122,25 @@ fn a_process_at_any_depth_is_listened_for_before_it_makes_a_socket() {
 }
 
 #[test]
+fn cgroups_that_are_too_deep_for_a_path_do_not_stop_the_attach() {
+    let scene = Scene::create();
+    // It removes them when its input ends, which `Cgroup` could not.
+    let script = "import os, sys; name = 'd' * 250
+for _ in range(18): os.mkdir(name); os.chdir(name)
+print(flush=True); sys.stdin.read()
+for _ in range(18): os.chdir('..'); os.rmdir(name)";
+    let mut maker = Command::new("python3");
+    maker.args(["-c", script]).current_dir(scene.cgroup.path());
+    let maker = maker.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut maker = maker.spawn().unwrap();
+    (maker.stdout.as_mut().unwrap().read_exact(&mut [0])).unwrap();
+
+    let _weir = scene.weir(&[]);
+    assert!(scene.is_captured(&scene.listen(Network::SERVER_V4)));
+    assert!(maker.wait().unwrap().success());
+}
+
+#[test]
 fn a_runtime_that_is_at_work_during_the_attach_is_followed_into_its_namespace() {
     let (scene, namespace) = (Scene::create(), Namespace::create());
     // Weir also looks again when a process that it keeps an eye on leaves, so that must be another.
