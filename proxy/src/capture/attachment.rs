@@ -276,6 +276,9 @@ impl Attachment {
             if has_birth {
                 self.cgroups.renew(&self.target.cgroup);
                 settling = Some(start);
+            } else if is_tick && self.cgroups.has_lost_signs() {
+                self.cgroups.renew(&self.target.cgroup);
+                has_stranger = true;
             }
             let is_late = settling.is_some_and(|since| since.elapsed() > SETTLING);
             // Before the scan, which must come after the runtime's last move.

@@ -1,8 +1,9 @@
 //! Tells each workload of new cgroups below its own, and of processes that are moved into one.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
 use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
 
 use nix::sys::inotify::{AddWatchFlags, InotifyEvent, WatchDescriptor};
 use tokio::sync::Notify;
@@ -30,6 +31,7 @@ impl Watches {
         let watch = Rc::new(Watch {
             birth: Notify::new(),
             arrival: Notify::new(),
+            has_lost_signs: Cell::new(false),
             cgroups: RefCell::default(),
             all: Rc::clone(self),
         });
@@ -43,11 +45,20 @@ impl Watches {
 
     /// Passes what the kernel tells to the watches that it concerns.
     pub(super) async fn forward(self: Rc<Self>) {
+        let mut busy = Duration::ZERO;
         while let Some(births) = &self.births
             && let Ok(events) = births.next().await
         {
-            for watch in self.watches.borrow().iter().filter_map(Weak::upgrade) {
-                events.iter().for_each(|event| watch.notice(event));
+            let start = Instant::now();
+            let signs = BTreeSet::from_iter(events.iter().filter_map(Sign::of));
+            for &sign in &signs {
+                let watches = self.watches.borrow();
+                (watches.iter().filter_map(Weak::upgrade)).for_each(|watch| watch.notice(sign));
+            }
+            busy += start.elapsed() + READ;
+            // However often a workload writes to its cgroups, this takes a fifth of the thread at most.
+            if busy > BRIEF {
+                tokio::time::sleep(std::mem::take(&mut busy) * 4).await;
             }
         }
     }
@@ -73,6 +84,7 @@ pub(super) struct Watch {
     pub(super) birth: Notify,
     /// Signalled when a process is moved in beside others.
     pub(super) arrival: Notify,
+    has_lost_signs: Cell<bool>,
     /// Whether each had processes.
     cgroups: RefCell<HashMap<WatchDescriptor, bool>>,
     all: Rc<Watches>,
@@ -96,16 +108,23 @@ impl Watch {
         }
     }
 
-    fn notice(&self, event: &InotifyEvent) {
-        let was_populated = self.cgroups.borrow().get(&event.wd).copied();
-        let is_move = (event.name.as_ref())
-            .is_some_and(|name| name == "cgroup.procs" || name == "cgroup.threads");
-        match was_populated {
-            _ if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) => self.birth.notify_one(),
-            Some(_) if event.mask.contains(AddWatchFlags::IN_CREATE) => self.birth.notify_one(),
-            Some(false) if is_move => self.birth.notify_one(),
-            Some(true) if is_move => self.arrival.notify_one(),
-            _ => {}
+    /// Whether signs have been lost since the last call. Any workload can bring that about for all,
+    /// so it signals nothing.
+    pub(super) fn has_lost_signs(&self) -> bool {
+        self.has_lost_signs.take()
+    }
+
+    fn notice(&self, sign: Sign) {
+        let was_populated = |cgroup| self.cgroups.borrow().get(&cgroup).copied();
+        match sign {
+            Sign::Overflow => self.has_lost_signs.set(true),
+            Sign::Child(parent) if was_populated(parent).is_some() => self.birth.notify_one(),
+            Sign::Child(_) => {}
+            Sign::Move(cgroup) => match was_populated(cgroup) {
+                Some(false) => self.birth.notify_one(),
+                Some(true) => self.arrival.notify_one(),
+                None => {}
+            },
         }
     }
 }
@@ -115,6 +134,32 @@ impl Drop for Watch {
         self.all.release(self.cgroups.take().into_keys());
     }
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    Child(WatchDescriptor),
+    Move(WatchDescriptor),
+    Overflow,
+}
+
+impl Sign {
+    fn of(event: &InotifyEvent) -> Option<Self> {
+        if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
+            return Some(Self::Overflow);
+        }
+        if event.mask.contains(AddWatchFlags::IN_CREATE) {
+            return Some(Self::Child(event.wd));
+        }
+        let name = event.name.as_ref()?;
+        (name == "cgroup.procs" || name == "cgroup.threads").then_some(Self::Move(event.wd))
+    }
+}
+
+/// About what it takes to be woken, and to read events.
+const READ: Duration = Duration::from_micros(20);
+
+/// A quarter of the shortest sleep that the runtime has.
+const BRIEF: Duration = Duration::from_micros(250);
 
 /// Of one workload, from the top. It may be able to make cgroups, and watches are the whole machine's.
 const MAX_CGROUPS: usize = 256;
