@@ -50,12 +50,12 @@ impl Proxy {
     /// A kubelet would restart a Weir that exited, and that would take over in turn. So one that
     /// `is_restarted` exits only once it has been signalled, or the node has no other Weir.
     pub(super) async fn serve(mut self, signals: &Signals, is_restarted: bool) {
-        let (mut succession, is_dismissed) = (self.succession.take(), Cell::new(false));
+        let (mut succession, is_signalled) = (self.succession.take(), Cell::new(false));
         let mut successor = None;
         tokio::select! {
             found @ Some(_) = async { succession.as_mut()?.successor().await } => successor = found,
             () = self.ended() => {}
-            () = self.interrupted(signals) => is_dismissed.set(true),
+            () = self.interrupted(signals) => is_signalled.set(true),
         }
         let outcome = match (successor, succession) {
             (Some(successor), _) => Outcome::Succeeded(successor),
@@ -68,14 +68,13 @@ impl Proxy {
                 let seat = seat.map(|socket| socket.path().to_owned());
                 self.give_way(successor).await;
                 let dismissed = async |proxy: &Self| {
-                    if !is_dismissed.get() {
-                        proxy.dismissed(signals, seat.as_deref()).await;
-                        is_dismissed.set(true);
+                    if !is_signalled.get() {
+                        is_signalled.set(proxy.dismissed(signals, seat.as_deref()).await);
                     }
                 };
                 self.linger(signals, dismissed(&self)).await;
                 self.close().await;
-                if is_restarted && !is_dismissed.get() {
+                if is_restarted && !is_signalled.get() {
                     tracing::info!("drained, and idle until a signal comes");
                     dismissed(&self).await;
                 }
@@ -123,12 +122,14 @@ impl Proxy {
         }
     }
 
-    /// Resolves at a signal to stop, or once no Weir serves the admin socket at `seat`.
-    async fn dismissed(&self, signals: &Signals, seat: Option<&Path>) {
+    /// Resolves at a signal to stop, or once no Weir serves the admin socket at `seat`. Says whether
+    /// it was a signal: otherwise that Weir may yet come back.
+    async fn dismissed(&self, signals: &Signals, seat: Option<&Path>) -> bool {
         tokio::select! {
-            () = self.interrupted(signals) => {}
+            () = self.interrupted(signals) => true,
             Some(()) = async { deserted(seat?).await; Some(()) } => {
-                tracing::warn!("the Weir that took over has gone: exiting, to be started again");
+                tracing::warn!("the Weir that took over has gone");
+                false
             }
         }
     }
