@@ -67,16 +67,11 @@ impl Proxy {
                 let seat = self.socket.as_ref().filter(|_| is_restarted);
                 let seat = seat.map(|socket| socket.path().to_owned());
                 self.give_way(successor).await;
-                let dismissed = async |proxy: &Self| {
-                    if !is_signalled.get() {
-                        is_signalled.set(proxy.dismissed(signals, seat.as_deref()).await);
-                    }
-                };
-                self.linger(signals, dismissed(&self)).await;
+                self.linger(signals, seat.as_deref(), &is_signalled).await;
                 self.close().await;
                 if is_restarted && !is_signalled.get() {
                     tracing::info!("drained, and idle until a signal comes");
-                    dismissed(&self).await;
+                    self.dismissed(signals, seat.as_deref()).await;
                 }
             }
             Outcome::Vacant(claims) => {
@@ -169,14 +164,23 @@ impl Proxy {
         self.explicit.close_reverse().await;
     }
 
-    /// Drains after a take-over, which nobody waits for until it is `dismissed`.
-    async fn linger(&self, signals: &Signals, dismissed: impl Future<Output = ()>) {
+    /// Drains after a take-over, which nobody waits for until it is [`dismissed`](Self::dismissed).
+    async fn linger(&self, signals: &Signals, seat: Option<&Path>, is_signalled: &Cell<bool>) {
         let timeouts = self.relay.settings().timeouts;
         let longest = timeouts.linger.max(timeouts.drain);
         let deadline = async {
-            dismissed.await;
-            tracing::info!("still draining: another signal ends the open connections");
-            self.out_of_time(signals).await;
+            if !is_signalled.get() {
+                is_signalled.set(self.dismissed(signals, seat).await);
+            }
+            let signalled_twice = async {
+                if !is_signalled.get() {
+                    self.interrupted(signals).await;
+                    is_signalled.set(true);
+                }
+                tracing::info!("still draining: another signal ends the open connections");
+                self.interrupted(signals).await;
+            };
+            let _ = timeout(self.relay.settings().timeouts.drain, signalled_twice).await;
         };
         let stragglers = HANDSHAKES.min(longest / 2);
         let _ = timeout(longest, self.drain(stragglers, deadline)).await;

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
-use weir_tests::{Agent, Namespace, Pki, Weir, hang};
+use weir_tests::{Agent, Namespace, Pki, Weir, hang, put};
 
 use super::node::{Node, count, pod, said};
 
@@ -54,6 +54,25 @@ fn an_old_weir_exits_once_the_node_has_no_other_whether_it_is_idle_or_lingers() 
         old.diagnostic("the Weir that took over has gone");
         assert!(old.wait().success());
     }
+}
+
+#[test]
+fn an_old_weir_obeys_a_signal_that_comes_once_its_successor_is_back() {
+    let node = Node::create();
+    let running = node.start("agent");
+    node.api.apply(&pod("agent"));
+    put(node.files.path(), "weir.yaml", "timeouts: {drain: 5m}");
+    let config = format!("--config={}/weir.yaml", node.files.path().display());
+    let mut old = node.weir(&[&state(&node), &config]);
+    let tunnel = running.open_tunnel();
+    node.weir(&[&state(&node)]).signal(Signal::SIGKILL);
+    old.diagnostic("the Weir that took over has gone");
+
+    let _back = node.weir(&[&state(&node)]);
+    old.signal(Signal::SIGTERM);
+    old.diagnostic("still draining");
+    drop(tunnel);
+    assert!(old.wait().success());
 }
 
 #[test]
