@@ -277,7 +277,9 @@ impl Attachment {
                 self.cgroups.renew(&self.target.cgroup);
                 settling = Some(start);
             } else if is_tick && self.cgroups.has_lost_signs() {
-                self.cgroups.renew(&self.target.cgroup);
+                if self.cgroups.renew(&self.target.cgroup) {
+                    settling = Some(start);
+                }
                 has_stranger = true;
             }
             let is_late = settling.is_some_and(|since| since.elapsed() > SETTLING);

@@ -91,21 +91,24 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    /// Watches the cgroups that are at and below `cgroup` now, and no others.
-    pub(super) fn renew(&self, cgroup: &Cgroup) {
+    /// Watches the cgroups that are at and below `cgroup` now, and no others. Says whether any has
+    /// come, gone, filled or emptied.
+    pub(super) fn renew(&self, cgroup: &Cgroup) -> bool {
         let (Some(births), Ok(paths)) = (&self.all.births, cgroup.subtree()) else {
-            return;
+            return false;
         };
         let watched = paths.iter().take(MAX_CGROUPS).filter_map(|path| {
             let descriptor = births.watch_closely(path).ok()?;
             Some((descriptor, cgroup::is_populated(path)))
         });
         let before = self.cgroups.replace(watched.collect());
+        let has_changed = before != *self.cgroups.borrow();
         self.all.release(before.into_keys());
         // One that was made below a new one, before that was watched, has given no sign.
         if paths.len() < MAX_CGROUPS && cgroup.subtree().is_ok_and(|now| now != paths) {
             self.birth.notify_one();
         }
+        has_changed
     }
 
     /// Whether signs have been lost since the last call. Any workload can bring that about for all,
