@@ -92,6 +92,11 @@ impl Capture {
         self.doubt_trust();
     }
 
+    /// Whether that Weir will take its CA out of some cgroup, whose processes may be this one's too.
+    pub(crate) fn expects_undoing(&self) -> bool {
+        (self.injector.as_ref()).is_some_and(|it| it.is_shared_beyond(&self.trusting()))
+    }
+
     /// Puts the CA back wherever another Weir has taken it out, or put its own.
     pub(crate) fn doubt_trust(&self) {
         self.injector.iter().for_each(Injector::doubt);

@@ -112,6 +112,51 @@ fn the_ca_is_put_back_after_a_weir_with_another_has_failed_to_take_over() {
 }
 
 #[test]
+fn a_visit_that_finds_the_copies_gone_searches_again() {
+    let (stage, other) = (Stage::create(), Stage::create());
+    let hidden = "/var/task/certifi/cacert.pem";
+    // The other Weir takes them out, or leaves its own.
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let container = stage.container(|root, _| put(root, hidden, stage.pki.read("public.pem")));
+        let _weir = stage.weir("--container", container.name());
+        let (cgroup, target) = (Cgroup::create(), container.pid().to_string());
+        let mut guest = cgroup.command(&other.host, "nsenter");
+        let _guest = Idler::start(guest.args(["--mount", "--target", &target, "sleep", "600"]));
+        let mut intruder = other.weir("--cgroup", cgroup.as_str());
+        intruder.signal(signal);
+        intruder.wait();
+        let bundle = format!("/proc/{target}/root{hidden}");
+        let has_ca = || stage.is_injected(&fs::read_to_string(&bundle).unwrap());
+        assert!(!has_ca());
+
+        let mut newcomer = container.command("sleep").arg("600").spawn().unwrap();
+        wait_until("the CA is back", has_ca);
+        container.kill();
+        newcomer.wait().unwrap();
+    }
+}
+
+#[test]
+fn the_ca_outlasts_an_old_weir_that_had_the_namespace_through_another_target() {
+    let (stage, outer) = (Stage::create(), Cgroup::create());
+    let inner = outer.child("inner");
+    let public = stage.pki.path("public.pem");
+    let idler = stage.unshared(&inner, &format!("mount --bind {public} {DEBIAN}"));
+    let start = |cgroup: &Cgroup| {
+        let mut command = Weir::command(&stage.host);
+        command.args(["run", "--log-format=json", "--metrics=127.0.0.1:9464"]);
+        let command = command.args(["--cgroup", cgroup.as_str()]);
+        let weir = Weir::spawn(command.args(stage.options()));
+        weir.event("ready");
+        weir
+    };
+    let mut old = start(&inner);
+    let _new = start(&outer);
+    assert!(old.wait().success());
+    wait_until("the CA is back", || stage.is_injected(&idler.read(DEBIAN)));
+}
+
+#[test]
 fn each_container_that_starts_in_an_empty_cgroup_is_covered_once_it_has_its_root() {
     let (stage, cgroup) = (Stage::create(), Cgroup::create());
     let mut weir = stage.weir("--cgroup", cgroup.as_str());

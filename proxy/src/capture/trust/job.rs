@@ -55,6 +55,8 @@ pub(super) enum Report {
     Shared(String),
     /// What was left as it is, and why.
     Skipped(String, String),
+    /// The namespace had no copy with this CA, or had some with another.
+    Fresh,
     /// A runtime is still building the namespace, or its processes have ended.
     Unready,
     Failed(String),

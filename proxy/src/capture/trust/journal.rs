@@ -34,7 +34,7 @@ impl Journal {
                     self.warn(&format!("trust is not injected into {path:?}: {reason}"));
                 }
                 Report::Failed(reason) => self.warn(&format!("cannot inject trust: {reason}")),
-                Report::Present(_) | Report::Unready | Report::Done => {}
+                Report::Present(_) | Report::Fresh | Report::Unready | Report::Done => {}
             }
         }
         if !paths.is_empty() {

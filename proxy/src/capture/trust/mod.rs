@@ -64,6 +64,11 @@ impl Injector {
         self.wishes.send_modify(|wishes| wishes.shared = cgroups);
     }
 
+    /// Whether another Weir has injected into any but `cgroups`.
+    pub(super) fn is_shared_beyond(&self, cgroups: &BTreeSet<u64>) -> bool {
+        !self.wishes.borrow().shared.is_subset(cgroups)
+    }
+
     /// Looks at every namespace again, since another Weir may have changed its mounts.
     pub(super) fn doubt(&self) {
         self.wishes.send_modify(|wishes| wishes.doubts += 1);

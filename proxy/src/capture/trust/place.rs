@@ -19,6 +19,8 @@ pub(super) struct Place {
     is_searched: bool,
     doubt: Doubt,
     has_bundle: bool,
+    /// Whether the last visit has left copies there.
+    has_copies: bool,
     /// A bundle was left without the CA, because a mount there would propagate.
     is_shared: bool,
     /// How many visits in a row have failed.
@@ -34,7 +36,7 @@ enum Doubt {
     None,
     /// A visit that is under way proves nothing.
     Raised,
-    /// The next visit checks the likeliest bundles, and the search is repeated if any lacked the CA.
+    /// The next visit will tell. All of a node's namespaces are in this state at once.
     Checking,
 }
 
@@ -56,6 +58,7 @@ impl Place {
             is_searched: false,
             doubt: Doubt::None,
             has_bundle: false,
+            has_copies: false,
             is_shared: false,
             failures: 0,
             found: now,
@@ -123,6 +126,18 @@ impl Place {
         let is_done = reports.last() == Some(&Report::Done);
         self.failures = if is_done { 0 } else { self.failures + 1 };
 
+        let is_fresh = reports.contains(&Report::Fresh);
+        // Only a search finds some of the bundles that those covered.
+        let has_lost_copies = is_fresh && std::mem::take(&mut self.has_copies) && self.is_searched;
+        self.has_copies |= match is_fresh {
+            true => reports.iter().any(|it| matches!(it, Report::Injected(_))),
+            false => reports.iter().any(Report::is_trusting),
+        };
+        if has_lost_copies {
+            self.is_searched = false;
+            self.served.clear();
+        }
+
         let rest = if !is_done {
             REST * 2_u32.pow(self.failures.min(MAX_DOUBLINGS))
         } else if !self.is_searched && reports.contains(&Report::Unready) {
@@ -130,14 +145,11 @@ impl Place {
                 journal.warn(UNBUILT);
             }
             (self.found.elapsed() / 8).clamp(SOON, OVERDUE)
-        } else if self.doubt == Doubt::Checking
-            && self.is_searched
-            && reports.iter().any(|it| matches!(it, Report::Injected(_)))
-        {
-            self.is_searched = false;
+        } else if has_lost_copies {
             SOON
         } else {
-            if self.doubt == Doubt::Checking {
+            let was_queued = self.doubt == Doubt::Checking;
+            if was_queued {
                 self.doubt = Doubt::None;
             }
             let needs_none = !members.is_empty() && members.iter().all(|it| is_idle(&it.1));
@@ -147,6 +159,7 @@ impl Place {
             self.served.extend(members.iter().cloned());
             match std::mem::replace(&mut self.is_searched, true) {
                 false => SOON,
+                true if was_queued => REST,
                 true => REST.max(start.elapsed() * 4),
             }
         };

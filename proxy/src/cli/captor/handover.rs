@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use tokio::sync::RwLockWriteGuard;
@@ -10,7 +10,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::Captor;
-use crate::capture::{Holding, Inheritance, Target};
+use crate::capture::{Capture, Holding, Inheritance, Target};
 use crate::error::Error;
 use crate::session::Captured;
 
@@ -36,6 +36,9 @@ impl Captor {
     pub(in crate::cli) fn succeeded(&self) {
         self.inheritance.take();
         if let Some(capture) = self.capture() {
+            if capture.expects_undoing() {
+                spawn_local(keep_doubting(Rc::downgrade(&capture)));
+            }
             capture.succeeded();
         }
         self.remove_others_pins();
@@ -114,6 +117,16 @@ impl Captor {
 
     pub(super) fn has(&self, cgroup: u64) -> bool {
         self.capture().is_some_and(|it| it.has_any_of(&[cgroup]))
+    }
+}
+
+/// The old Weir does not say when it has taken its CA out.
+async fn keep_doubting(capture: Weak<Capture>) {
+    for halvings in (0..6).rev() {
+        sleep(LONGEST_EXIT / (1 << halvings)).await;
+        if let Some(capture) = capture.upgrade() {
+            capture.doubt_trust();
+        }
     }
 }
 

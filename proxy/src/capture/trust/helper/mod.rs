@@ -63,7 +63,12 @@ fn work() -> io::Result<()> {
         return Ok(());
     }
     let label = namespace::label(&certificate);
-    namespace.unmount_copies(Some(&label))?;
+    let mut mounts = namespace.mounts()?;
+    if !namespace::has_only(&mounts, &label) {
+        report(&Report::Fresh);
+        namespace.unmount_copies(Some(&label))?;
+        mounts = namespace.mounts()?;
+    }
 
     let mut visit = Visit {
         namespace: &namespace,
@@ -72,7 +77,6 @@ fn work() -> io::Result<()> {
         store: store.and_then(|path| namespace.open_proc(&path, OFlags::RDONLY).ok()),
         seen: HashSet::new(),
     };
-    let mounts = namespace.mounts()?;
     // The likeliest come first: the program may be starting, and a later step may hang.
     for (root, programs) in &homes {
         visit.cover(root, find::system(root));

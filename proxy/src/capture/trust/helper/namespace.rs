@@ -176,6 +176,12 @@ pub(super) fn hexadecimal(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// Whether there are copies among `mounts`, and all have `label`.
+pub(super) fn has_only(mounts: &[Mount], label: &str) -> bool {
+    let mut copies = mounts.iter().filter(|mount| is_copy(mount)).peekable();
+    copies.peek().is_some() && copies.all(|copy| copy.source == label)
+}
+
 pub(super) fn is_copy(mount: &Mount) -> bool {
     matches!(&*mount.kind, "overlay" | "tmpfs") && mount.source.starts_with(LABEL)
 }
