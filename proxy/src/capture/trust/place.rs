@@ -17,6 +17,7 @@ pub(super) struct Place {
     served: Members,
     pub(super) is_visited: bool,
     is_searched: bool,
+    has_been_served: bool,
     doubt: Doubt,
     has_bundle: bool,
     /// Whether the last visit has left copies there.
@@ -56,6 +57,7 @@ impl Place {
             served: Members::new(),
             is_visited: false,
             is_searched: false,
+            has_been_served: false,
             doubt: Doubt::None,
             has_bundle: false,
             has_copies: false,
@@ -127,10 +129,13 @@ impl Place {
         self.failures = if is_done { 0 } else { self.failures + 1 };
 
         let is_fresh = reports.contains(&Report::Fresh);
+        let has_injected = reports.iter().any(|it| matches!(it, Report::Injected(_)));
+        let has_lost_all = is_fresh && std::mem::take(&mut self.has_copies);
+        let has_lost_some = self.doubt == Doubt::Checking && has_injected;
         // Only a search finds some of the bundles that those covered.
-        let has_lost_copies = is_fresh && std::mem::take(&mut self.has_copies) && self.is_searched;
+        let has_lost_copies = self.is_searched && (has_lost_all || has_lost_some);
         self.has_copies |= match is_fresh {
-            true => reports.iter().any(|it| matches!(it, Report::Injected(_))),
+            true => has_injected,
             false => reports.iter().any(Report::is_trusting),
         };
         if has_lost_copies {
@@ -157,7 +162,8 @@ impl Place {
                 journal.warn(NOTHING_FOUND);
             }
             self.served.extend(members.iter().cloned());
-            match std::mem::replace(&mut self.is_searched, true) {
+            self.is_searched = true;
+            match std::mem::replace(&mut self.has_been_served, true) {
                 false => SOON,
                 true if was_queued => REST,
                 true => REST.max(start.elapsed() * 4),
