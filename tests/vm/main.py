@@ -59,10 +59,10 @@ def parse():
 
 def test_kernel(name, part=""):
     run("/run/modprobe", "fuse")
-    # The shared directory is not cached.
-    run("cp", SHARED / "weir", SHARED / name, "/run")
-    assert ": test" in run(f"/run/{name}", "--list", part), f"no test matches {part}"
-    subprocess.run([f"/run/{name}", part], env={**os.environ, "WEIR_BIN": "/run/weir"}, check=True)
+    # The shared directory is not cached, and some tests mount over /run.
+    run("cp", SHARED / "weir", SHARED / name, "/var/tmp")
+    assert ": test" in run(f"/var/tmp/{name}", "--list", part), f"no test matches {part}"
+    subprocess.run([f"/var/tmp/{name}", part], env={**os.environ, "WEIR_BIN": "/var/tmp/weir"}, check=True)
 
 
 def prepare_server():
