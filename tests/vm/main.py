@@ -77,6 +77,8 @@ def test_cluster(name, options):
     # Only what follows counts.
     weir.follow()
     weir.seen.clear()
+    server.paths.clear()
+    server.end_stream.clear()
     try:
         phases.ALL[name](options)
     finally:
