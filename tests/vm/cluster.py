@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import secrets
+import select
 import socket
 import ssl
 from pathlib import Path
@@ -186,6 +187,9 @@ def request(method, path, document=None):
     """Emulated, kubectl takes seconds to start."""
     kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
     headers = {"Authorization": f"Bearer {TOKEN.read_text()}", "Content-Type": kind}
+    # The server closes a connection that has been idle for 90 s, and sends nothing else unasked.
+    if connection().sock and select.select([connection().sock], [], [], 0)[0]:
+        connection().close()
     try:
         connection().request(method, path, document and json.dumps(document), headers)
         response = connection().getresponse()
